@@ -1,0 +1,1 @@
+//! Benchmarks of spinwire beside the kernel's floor and the vendor's library.

@@ -1,0 +1,1 @@
+//! Allocation-free encoder and decoder for the SMF messaging protocol.

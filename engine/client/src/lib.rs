@@ -1,0 +1,1 @@
+//! A zero-allocation, low-latency client for the SMF messaging protocol.

@@ -1,0 +1,1 @@
+//! An index from SMF topic filters to subscribers.

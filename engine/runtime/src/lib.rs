@@ -1,0 +1,1 @@
+//! The reactor, rings, wait strategies and transports under spinwire.

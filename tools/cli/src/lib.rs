@@ -1,0 +1,1 @@
+//! The spinwire command line.
