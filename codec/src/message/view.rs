@@ -1,0 +1,272 @@
+//! A received message.
+
+use core::fmt;
+use core::time::Duration;
+
+use super::metadata::{Metadata, kind};
+use super::section;
+use crate::frame::flag;
+use crate::parameter::{extended_id, id};
+use crate::sdt::read::Field;
+use crate::sdt::tag;
+use crate::wire::{exact, short_uint, take_counted};
+use crate::{
+    ClassOfService, DecodeError, Destination, Frame, Headers, Map, Payload, Stream, Text,
+    TraceContext, Value,
+};
+
+/// A message, borrowed from the bytes that it arrived in.
+///
+/// Parsing finds the topic and the body's sections. Everything else is read when it is asked for,
+/// which is why those accessors can fail: brokers pass on whatever a publisher put there.
+#[derive(Clone, Copy)]
+pub struct MessageView<'a> {
+    frame: Frame<'a>,
+    topic: Text<'a>,
+    body: Body<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Body<'a> {
+    xml: &'a [u8],
+    attachment: &'a [u8],
+    metadata: &'a [u8],
+}
+
+impl<'a> Body<'a> {
+    #[inline(always)]
+    fn from_summary(mut summary: &[u8], mut rest: &'a [u8]) -> Result<Self, DecodeError> {
+        const WHAT: &str = "contents summary";
+        let mut body = Self::default();
+        while let Some(&entry) = summary.split_off_first() {
+            let size @ 2..=5 = usize::from(entry & 0x0f) else {
+                return Err(DecodeError::Malformed(WHAT));
+            };
+            let len = short_uint(take_counted(&mut summary, size, 1, WHAT)?);
+            let bytes = rest.split_off(..len).ok_or(DecodeError::SectionsOverrun)?;
+            match entry & 0xf0 {
+                section::ATTACHMENT => body.attachment = bytes,
+                section::METADATA => body.metadata = bytes,
+                section::XML => body.xml = bytes,
+                _ => {}
+            }
+        }
+        Ok(body)
+    }
+
+    /// The form that came before summaries: XML, then an attachment of the given length.
+    #[inline(always)]
+    fn from_attachment_length(length: &[u8], bytes: &'a [u8]) -> Result<Self, DecodeError> {
+        if !(1..=4).contains(&length.len()) {
+            return Err(DecodeError::Malformed("attachment length"));
+        }
+        let xml_len = bytes.len().checked_sub(short_uint(length));
+        let (xml, attachment) = bytes.split_at(xml_len.ok_or(DecodeError::SectionsOverrun)?);
+        Ok(Self {
+            xml,
+            attachment,
+            metadata: &[],
+        })
+    }
+}
+
+impl<'a> MessageView<'a> {
+    /// Parses a frame of [`Protocol::MESSAGE`](crate::Protocol::MESSAGE). A broker's rejection
+    /// shares that protocol, and gives [`DecodeError::Rejection`].
+    #[inline(always)]
+    pub fn parse(frame: Frame<'a>) -> Result<Self, DecodeError> {
+        let mut topic = Text::default();
+        let mut body = Body {
+            attachment: frame.body(),
+            ..Body::default()
+        };
+        let mut parameters = frame.parameters();
+        while let Some(parameter) = parameters.next()? {
+            let value = parameter.value;
+            if parameter.id == id::TOPIC {
+                // The last byte is the NUL; the vendor's client drops it unseen too.
+                topic = Text::from_bytes(value.split_last().map_or(value, |(_, name)| name));
+            } else if parameter.id == id::CONTENTS {
+                body = Body::from_summary(value, frame.body())?;
+            } else if parameter.id != id::PRIORITY {
+                core::hint::cold_path();
+                match parameter.id {
+                    id::RESPONSE => return Err(DecodeError::Rejection),
+                    id::ATTACHMENT_LENGTH => {
+                        body = Body::from_attachment_length(value, frame.body())?;
+                    }
+                    _ => parameter.check_understood()?,
+                }
+            }
+        }
+        Ok(Self { frame, topic, body })
+    }
+
+    /// The frame that holds the message.
+    #[inline]
+    pub fn frame(&self) -> Frame<'a> {
+        self.frame
+    }
+
+    /// The topic as it is on the wire, where a queue's name has a prefix.
+    #[inline]
+    pub fn topic(&self) -> Text<'a> {
+        self.topic
+    }
+
+    /// The topic or queue that the message was sent to.
+    pub fn destination(&self) -> Destination<'a> {
+        Destination::from_wire_topic(self.topic)
+    }
+
+    /// The payload, by the kind that its sender declared.
+    #[inline(always)]
+    pub fn payload(&self) -> Result<Payload<'a>, DecodeError> {
+        let mut attachment = self.body.attachment;
+        if attachment.is_empty() {
+            return Ok(Payload::Absent);
+        }
+        let kind = Metadata::parse(self.body.metadata)?.kind;
+        if kind & kind::COMPRESSED != 0 && self.is_deflated()? {
+            return Err(DecodeError::CompressedPayload);
+        }
+        if !matches!(kind, kind::TEXT | kind::MAP | kind::STREAM) {
+            return Ok(Payload::Bytes(attachment));
+        }
+        let field = Field::take(&mut attachment)?;
+        match (kind, field.tag) {
+            (kind::TEXT, tag::STRING) => field.text().map(Payload::Text),
+            (kind::MAP, tag::MAP) => Ok(Payload::Map(Map::encoded(field.contents, 1))),
+            (kind::STREAM, tag::STREAM) => Ok(Payload::Stream(Stream::encoded(field.contents, 1))),
+            _ => Err(DecodeError::Malformed("payload: not of its declared kind")),
+        }
+    }
+
+    #[cold]
+    fn is_deflated(self) -> Result<bool, DecodeError> {
+        let encoding = self.headers()?.http_content_encoding;
+        Ok(encoding.is_some_and(|encoding| encoding.as_bytes().ends_with(b"deflate")))
+    }
+
+    /// The payload's bytes as they are on the wire, with the framing of text, a map or a stream.
+    /// For a bytes message this is the payload, and the cheapest way to it.
+    #[inline]
+    pub fn attachment(&self) -> &'a [u8] {
+        self.body.attachment
+    }
+
+    /// The XML part, which a message may have beside its payload.
+    #[inline]
+    pub fn xml(&self) -> Option<&'a [u8]> {
+        Some(self.body.xml).filter(|xml| !xml.is_empty())
+    }
+
+    /// All end-to-end headers, read in one pass.
+    #[inline(always)]
+    pub fn headers(&self) -> Result<Headers<'a>, DecodeError> {
+        Metadata::parse(self.body.metadata)?.headers()
+    }
+
+    /// The user properties, if a map of them was attached.
+    #[inline(always)]
+    pub fn properties(&self) -> Result<Option<Map<'a>>, DecodeError> {
+        Metadata::parse(self.body.metadata)?.properties()
+    }
+
+    /// The user property with this name.
+    #[inline]
+    pub fn property(&self, name: &str) -> Result<Option<Value<'a>>, DecodeError> {
+        self.properties()?.map_or(Ok(None), |map| map.get(name))
+    }
+
+    /// Whether the sender marked the message as a reply.
+    #[inline]
+    pub fn is_reply(&self) -> bool {
+        Metadata::parse(self.body.metadata).is_ok_and(|metadata| metadata.is_reply)
+    }
+
+    /// The priority, if the sender gave one.
+    pub fn priority(&self) -> Option<u8> {
+        self.integer(id::PRIORITY).map(u8::from_be_bytes)
+    }
+
+    /// How long queues keep the message, if there is a limit.
+    pub fn time_to_live(&self) -> Option<Duration> {
+        let ms = u64::from_be_bytes(self.integer(id::TIME_TO_LIVE)?);
+        (ms != 0).then(|| Duration::from_millis(ms))
+    }
+
+    /// The broker's count of messages on this topic, if it keeps one.
+    pub fn topic_sequence_number(&self) -> Option<u64> {
+        self.integer(id::TOPIC_SEQUENCE_NUMBER)
+            .map(u64::from_be_bytes)
+    }
+
+    /// The user data from the frame header.
+    pub fn user_data(&self) -> Option<&'a [u8]> {
+        self.parameter(id::USER_DATA)
+    }
+
+    /// The span of the last hop.
+    pub fn transport_context(&self) -> Result<Option<TraceContext<'a>>, DecodeError> {
+        let context = self.frame.find_extended(extended_id::TRANSPORT_CONTEXT)?;
+        context.map(TraceContext::parse).transpose()
+    }
+
+    /// The class of service.
+    pub fn class_of_service(&self) -> ClassOfService {
+        match self.frame.as_bytes()[2] >> 4 & 0x3 {
+            0 => ClassOfService::One,
+            1 => ClassOfService::Two,
+            _ => ClassOfService::Three,
+        }
+    }
+
+    /// Whether messages before this one were dropped because the subscriber was too slow.
+    #[inline]
+    pub fn discard_indication(&self) -> bool {
+        self.frame.has_flag(flag::DISCARD_INDICATION)
+    }
+
+    /// Whether a broker may skip the message for a newer one on the same topic.
+    #[inline]
+    pub fn eliding_eligible(&self) -> bool {
+        self.frame.has_flag(flag::ELIDING_ELIGIBLE)
+    }
+
+    /// Whether the message is meant for just one of the matching subscribers.
+    #[inline]
+    pub fn deliver_to_one(&self) -> bool {
+        self.frame.has_flag(flag::DELIVER_TO_ONE)
+    }
+
+    /// Whether a queue may move the message to its dead message queue.
+    #[inline]
+    pub fn dmq_eligible(&self) -> bool {
+        self.frame.has_flag(flag::DMQ_ELIGIBLE)
+    }
+
+    /// Whether this is a guaranteed message and not a direct one.
+    #[inline]
+    pub fn is_guaranteed(&self) -> bool {
+        self.frame.has_flag(flag::GUARANTEED)
+    }
+
+    fn parameter(&self, id: u8) -> Option<&'a [u8]> {
+        // `parse` has walked all the parameters, so this walk cannot fail.
+        self.frame.find(id).ok().flatten()
+    }
+
+    fn integer<const N: usize>(&self, id: u8) -> Option<[u8; N]> {
+        exact(self.parameter(id)?, "integer parameter").ok()
+    }
+}
+
+impl fmt::Debug for MessageView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("topic", &self.topic)
+            .field("attachment_len", &self.body.attachment.len())
+            .finish_non_exhaustive()
+    }
+}

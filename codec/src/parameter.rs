@@ -1,0 +1,168 @@
+//! The parameters of a frame header.
+//!
+//! | Form        | First byte                             | Then                                 |
+//! |-------------|----------------------------------------|--------------------------------------|
+//! | padding     | `00`                                   | nothing that counts                  |
+//! | standard    | handling (2 bits), `0`, type (5)       | u8 length, or `00` and a u32 length  |
+//! | lightweight | handling (2), `1`, type (3), size (2)  | 0 to 3 bytes                         |
+
+use crate::DecodeError;
+use crate::wire::{Sink, take, take_array, take_counted, take_u32_counted};
+
+const LIGHTWEIGHT: u8 = 0x20;
+const LAST_LIGHTWEIGHT: u8 = LIGHTWEIGHT | 4 << 2;
+
+/// A standard parameter's type, or a lightweight one's first byte without handling and size.
+pub(crate) mod id {
+    pub(crate) const PRIORITY: u8 = 0x03;
+    pub(crate) const USER_DATA: u8 = 0x04;
+    pub(crate) const USERNAME: u8 = 0x06;
+    pub(crate) const PASSWORD: u8 = 0x07;
+    pub(crate) const RESPONSE: u8 = 0x08;
+    pub(crate) const ATTACHMENT_LENGTH: u8 = 0x0c;
+    pub(crate) const CONTENTS: u8 = 0x16;
+    pub(crate) const TOPIC: u8 = 0x18;
+    pub(crate) const TIME_TO_LIVE: u8 = 0x1c;
+    pub(crate) const TOPIC_SEQUENCE_NUMBER: u8 = 0x1e;
+    pub(crate) const EXTENDED: u8 = 0x1f;
+    pub(crate) const CORRELATION_TAG: u8 = 0x20;
+}
+
+/// The types of the entries inside [`id::EXTENDED`].
+pub(crate) mod extended_id {
+    pub(crate) const GSS_TOKEN: u16 = 0x28;
+    pub(crate) const OAUTH_ISSUER: u16 = 0x2f;
+    pub(crate) const OIDC_ID_TOKEN: u16 = 0x30;
+    pub(crate) const OAUTH_ACCESS_TOKEN: u16 = 0x31;
+    pub(crate) const TRANSPORT_CONTEXT: u16 = 0x36;
+}
+
+/// In a parameter's first byte: a receiver that does not know the type drops the message.
+pub(crate) const REQUIRED: u8 = 0x80;
+/// The same for an extended entry.
+pub(crate) const EXTENDED_REQUIRED: u16 = 0x8000;
+
+pub(crate) struct Parameter<'a> {
+    pub(crate) id: u8,
+    pub(crate) value: &'a [u8],
+    first_byte: u8,
+}
+
+impl<'a> Parameter<'a> {
+    /// The entries inside, of which only [`id::EXTENDED`] has any.
+    #[inline]
+    pub(crate) fn extended(&self) -> ExtendedEntries<'a> {
+        let has_entries = self.id == id::EXTENDED;
+        ExtendedEntries(if has_entries { self.value } else { &[] })
+    }
+
+    /// Fails if the sender requires us to understand something that we do not.
+    pub(crate) fn check_understood(&self) -> Result<(), DecodeError> {
+        let required = matches!(self.first_byte >> 6, 1 | 2);
+        if required && (self.id == 0 || self.id > LAST_LIGHTWEIGHT) {
+            return Err(DecodeError::UnknownParameter(self.id.into()));
+        }
+        let mut entries = self.extended();
+        while let Some(entry) = entries.next()? {
+            if entry.required && !matches!(entry.id, 0x28..=0x33 | 0x36) {
+                return Err(DecodeError::UnknownParameter(entry.id));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct Parameters<'a>(&'a [u8]);
+
+impl<'a> Parameters<'a> {
+    #[inline(always)]
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn next(&mut self) -> Result<Option<Parameter<'a>>, DecodeError> {
+        const WHAT: &str = "header parameter";
+        let rest = &mut self.0;
+        // Padding ends the header.
+        let Some(&first_byte @ 1..) = rest.split_off_first() else {
+            return Ok(None);
+        };
+        let (id, value) = if first_byte & LIGHTWEIGHT == 0 {
+            let value = match take_array(rest, WHAT)? {
+                [0] => take_u32_counted(rest, 6, WHAT)?,
+                [len] => take_counted(rest, len.into(), 2, WHAT)?,
+            };
+            (first_byte & 0x1f, value)
+        } else {
+            let size = usize::from(first_byte & 0x03);
+            (first_byte & 0x3c, take(rest, size, WHAT)?)
+        };
+        Ok(Some(Parameter {
+            id,
+            value,
+            first_byte,
+        }))
+    }
+}
+
+pub(crate) struct ExtendedEntry<'a> {
+    pub(crate) id: u16,
+    pub(crate) value: &'a [u8],
+    required: bool,
+}
+
+/// Entries that start with a u16: required (1 bit), size mode (3), type (12).
+pub(crate) struct ExtendedEntries<'a>(&'a [u8]);
+
+impl<'a> ExtendedEntries<'a> {
+    pub(crate) fn next(&mut self) -> Result<Option<ExtendedEntry<'a>>, DecodeError> {
+        const WHAT: &str = "extended header parameter";
+        let rest = &mut self.0;
+        if rest.is_empty() {
+            return Ok(None);
+        }
+        let head = u16::from_be_bytes(take_array(rest, WHAT)?);
+        let value = match head >> 12 & 0x7 {
+            0 => &[],
+            mode @ 1..=4 => take(rest, 1 << (mode - 1), WHAT)?,
+            5 => {
+                let [len] = take_array(rest, WHAT)?;
+                take_counted(rest, len.into(), 3, WHAT)?
+            }
+            6 => {
+                let len = u16::from_be_bytes(take_array(rest, WHAT)?);
+                take_counted(rest, len.into(), 4, WHAT)?
+            }
+            _ => return Err(DecodeError::Malformed(WHAT)),
+        };
+        Ok(Some(ExtendedEntry {
+            id: head & 0x0fff,
+            value,
+            required: head & EXTENDED_REQUIRED != 0,
+        }))
+    }
+}
+
+/// Starts a standard parameter of `len` value bytes, in the short form if it fits.
+#[inline(always)]
+pub(crate) fn begin(out: &mut impl Sink, first_byte: u8, len: usize) {
+    if let Ok(len) = u8::try_from(len + 2) {
+        out.put([first_byte, len]);
+    } else {
+        out.put([first_byte, 0]);
+        out.put(((len + 6) as u32).to_be_bytes());
+    }
+}
+
+/// The bytes that [`begin_extended`] writes.
+pub(crate) const EXTENDED_HEADER_LEN: usize = 4;
+
+/// Starts an extended entry of `len` value bytes, with the u16 length that the vendor's client
+/// always uses.
+pub(crate) fn begin_extended(out: &mut impl Sink, id: u16, field: &'static str, len: usize) {
+    const U16_LENGTH: u16 = 6 << 12;
+    out.limit(field, len, usize::from(u16::MAX) - EXTENDED_HEADER_LEN);
+    out.put((U16_LENGTH | id).to_be_bytes());
+    out.put(((len + EXTENDED_HEADER_LEN) as u16).to_be_bytes());
+}

@@ -1,0 +1,122 @@
+//! Writing fields, with the only length widths that the vendor's client reads: four bytes for
+//! containers, one for scalars, and the fewest that fit for strings and bytes.
+
+use super::container::Contents;
+use super::{Map, Stream, Value, tag};
+use crate::wire::{Open, Sink};
+use crate::{Destination, EncodeError, MAX_NESTING, MAX_TOPIC_LEN, Text};
+
+#[inline(always)]
+pub(crate) fn scalar<const N: usize>(out: &mut impl Sink, tag: u8, bytes: [u8; N]) {
+    out.put([tag, N as u8 + 2]);
+    out.put(bytes);
+}
+
+/// Starts a field of `len` value bytes.
+#[inline(always)]
+pub(crate) fn begin(out: &mut impl Sink, tag: u8, len: usize) {
+    if len <= 0xff - 2 {
+        out.put([tag, len as u8 + 2]);
+    } else {
+        let width = 2 + usize::from(len > 0xffff - 3) + usize::from(len > 0xff_ffff - 4);
+        out.put([tag | (width as u8 - 1)]);
+        out.put_slice(&((len + 1 + width) as u32).to_be_bytes()[4 - width..]);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn string(out: &mut impl Sink, text: Text<'_>) {
+    begin(out, tag::STRING, text.len() + 1);
+    out.put_cstring(text.as_bytes());
+}
+
+#[inline(always)]
+fn bytes(out: &mut impl Sink, tag: u8, bytes: &[u8]) {
+    begin(out, tag, bytes.len());
+    out.put_slice(bytes);
+}
+
+#[inline(always)]
+pub(crate) fn destination(out: &mut impl Sink, destination: Destination<'_>) {
+    let name = destination.name();
+    out.limit("destination name", name.len(), MAX_TOPIC_LEN);
+    begin(out, tag::DESTINATION, name.len() + 2);
+    out.put([u8::from(matches!(destination, Destination::Queue(_)))]);
+    out.put_cstring(name.as_bytes());
+}
+
+/// Starts a container, or a text payload, which the vendor's client also gives four length bytes.
+#[inline(always)]
+pub(crate) fn open(out: &mut impl Sink, tag: u8) -> Open {
+    out.open([tag | tag::WIDE])
+}
+
+/// Writes a map that lies inside `depth` containers.
+#[inline(always)]
+pub(crate) fn map(out: &mut impl Sink, map: Map<'_>, depth: u8) {
+    let field = open(out, tag::MAP);
+    match map.0 {
+        Contents::Encoded { bytes, .. } => out.put_slice(bytes),
+        Contents::Items(entries) => {
+            for (key, item) in entries {
+                entry(out, Text::from(*key), item, depth + 1);
+            }
+        }
+    }
+    out.close(field);
+}
+
+/// Writes a stream that lies inside `depth` containers.
+pub(crate) fn stream(out: &mut impl Sink, stream: Stream<'_>, depth: u8) {
+    let field = open(out, tag::STREAM);
+    match stream.0 {
+        Contents::Encoded { bytes, .. } => out.put_slice(bytes),
+        Contents::Items(items) => items.iter().for_each(|item| value(out, item, depth + 1)),
+    }
+    out.close(field);
+}
+
+/// Keeps the recursion out of line, so that flat maps compile to a plain loop.
+#[inline(never)]
+pub(crate) fn nested_map(out: &mut impl Sink, nested: Map<'_>, depth: u8) {
+    map(out, nested, depth);
+}
+
+#[inline(always)]
+pub(crate) fn entry(out: &mut impl Sink, key: Text<'_>, item: &Value<'_>, depth: u8) {
+    if key.is_empty() {
+        out.refuse(EncodeError::EmptyKey);
+    }
+    string(out, key);
+    value(out, item, depth);
+}
+
+/// Writes a value that lies inside `depth` containers.
+#[inline(always)]
+pub(crate) fn value(out: &mut impl Sink, value: &Value<'_>, depth: u8) {
+    match *value {
+        Value::Null => scalar(out, tag::NULL, []),
+        Value::Bool(value) => scalar(out, tag::BOOL, [value.into()]),
+        Value::I8(value) => scalar(out, tag::SIGNED, value.to_be_bytes()),
+        Value::I16(value) => scalar(out, tag::SIGNED, value.to_be_bytes()),
+        Value::I32(value) => scalar(out, tag::SIGNED, value.to_be_bytes()),
+        Value::I64(value) => scalar(out, tag::SIGNED, value.to_be_bytes()),
+        Value::U8(value) => scalar(out, tag::UNSIGNED, value.to_be_bytes()),
+        Value::U16(value) => scalar(out, tag::UNSIGNED, value.to_be_bytes()),
+        Value::U32(value) => scalar(out, tag::UNSIGNED, value.to_be_bytes()),
+        Value::U64(value) => scalar(out, tag::UNSIGNED, value.to_be_bytes()),
+        Value::F32(value) => scalar(out, tag::FLOAT, value.to_be_bytes()),
+        Value::F64(value) => scalar(out, tag::FLOAT, value.to_be_bytes()),
+        Value::Char(unit) => scalar(out, tag::CHAR, unit.to_be_bytes()),
+        Value::String(text) => string(out, text),
+        Value::Bytes(value) => bytes(out, tag::BYTES, value),
+        Value::Smf(frame) => bytes(out, tag::SMF, frame),
+        Value::Destination(value) => destination(out, value),
+        Value::Map(_) | Value::Stream(_) if depth >= MAX_NESTING => {
+            out.refuse(EncodeError::TooDeep);
+        }
+        Value::Map(nested) => nested_map(out, nested, depth),
+        Value::Stream(nested) => stream(out, nested, depth),
+        Value::Unknown(field) => out.put_slice(field),
+    }
+}
