@@ -1,0 +1,167 @@
+//! One node of the trie: the filters that end here, and a child for each level that can follow.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use spinwire_codec::Level;
+
+type Children<T> = HashMap<Box<[u8]>, Node<T>>;
+
+#[derive(Debug)]
+pub(crate) struct Node<T> {
+    /// Sorted by the filter's text. They differ only in their `#share` and `#noexport` prefixes.
+    entries: Vec<(Box<str>, T)>,
+    literals: Children<T>,
+    /// Boxed, because most nodes have none.
+    wildcards: Option<Box<Wildcards<T>>>,
+}
+
+#[derive(Debug)]
+struct Wildcards<T> {
+    prefixes: Children<T>,
+    /// How many of `prefixes` have each length. A match makes one look-up for each length.
+    prefix_lens: BTreeMap<usize, usize>,
+    rest: Node<T>,
+}
+
+impl<T> Default for Node<T> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            literals: Children::default(),
+            wildcards: None,
+        }
+    }
+}
+
+impl<T> Node<T> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.literals.is_empty() && self.wildcards.is_none()
+    }
+
+    pub(crate) fn child(&mut self, level: Level<'_>) -> Option<&mut Self> {
+        match level {
+            Level::Literal(name) => self.literals.get_mut(name),
+            Level::Prefix(prefix) => self.wildcards.as_mut()?.prefixes.get_mut(prefix),
+            Level::Rest => Some(&mut self.wildcards.as_mut()?.rest),
+        }
+    }
+
+    pub(crate) fn child_or_insert(&mut self, level: Level<'_>) -> &mut Self {
+        match level {
+            Level::Literal(name) => self.literals.entry(name.into()).or_default(),
+            Level::Prefix(prefix) => {
+                let wildcards = self.wildcards_or_insert();
+                wildcards.prefixes.entry(prefix.into()).or_insert_with(|| {
+                    *wildcards.prefix_lens.entry(prefix.len()).or_default() += 1;
+                    Self::default()
+                })
+            }
+            Level::Rest => &mut self.wildcards_or_insert().rest,
+        }
+    }
+
+    fn wildcards_or_insert(&mut self) -> &mut Wildcards<T> {
+        self.wildcards.get_or_insert_with(|| {
+            Box::new(Wildcards {
+                prefixes: Children::default(),
+                prefix_lens: BTreeMap::new(),
+                rest: Self::default(),
+            })
+        })
+    }
+
+    fn position(&self, text: &str) -> Result<usize, usize> {
+        self.entries.binary_search_by(|(key, _)| (**key).cmp(text))
+    }
+
+    pub(crate) fn get_mut(&mut self, text: &str) -> Option<&mut T> {
+        let index = self.position(text).ok()?;
+        Some(&mut self.entries[index].1)
+    }
+
+    pub(crate) fn insert(&mut self, text: &str, value: T) -> Option<T> {
+        match self.position(text) {
+            Ok(index) => Some(std::mem::replace(&mut self.entries[index].1, value)),
+            Err(index) => {
+                // Nearly every node has a single entry.
+                self.entries.reserve_exact(1);
+                self.entries.insert(index, (text.into(), value));
+                None
+            }
+        }
+    }
+
+    /// Removes the entry for `text` from the node that `levels` lead to, pruning on the way back.
+    pub(crate) fn remove<'a>(
+        &mut self,
+        mut levels: impl Iterator<Item = Level<'a>>,
+        text: &str,
+    ) -> Option<T> {
+        let Some(level) = levels.next() else {
+            let index = self.position(text).ok()?;
+            return Some(self.entries.remove(index).1);
+        };
+        let child = self.child(level)?;
+        let removed = child.remove(levels, text)?;
+        if child.is_empty() {
+            self.prune(level);
+        }
+        Some(removed)
+    }
+
+    fn prune(&mut self, level: Level<'_>) {
+        match (level, &mut self.wildcards) {
+            (Level::Literal(name), _) => remove_child(&mut self.literals, name),
+            (Level::Prefix(prefix), Some(wildcards)) => {
+                remove_child(&mut wildcards.prefixes, prefix);
+                wildcards.prefix_lens.retain(|&len, count| {
+                    *count -= usize::from(len == prefix.len());
+                    *count > 0
+                });
+            }
+            _ => {}
+        }
+        self.wildcards
+            .take_if(|wildcards| wildcards.prefixes.is_empty() && wildcards.rest.is_empty());
+    }
+
+    /// Visits the entries at or below this node that match `unread`, the topic's levels from
+    /// `depth` on (`None` once all are read).
+    pub(crate) fn visit_matches(
+        &mut self,
+        unread: Option<&[u8]>,
+        depth: usize,
+        visit: &mut impl FnMut(&mut T),
+    ) {
+        let Some(unread) = unread else {
+            return self.entries.iter_mut().for_each(|(_, value)| visit(value));
+        };
+        let mut parts = unread.splitn(2, |&byte| byte == b'/');
+        let (name, unread) = (parts.next().unwrap_or_default(), parts.next());
+
+        if let Some(wildcards) = &mut self.wildcards {
+            if Level::Rest.accepts(name, depth) {
+                wildcards.rest.visit_matches(None, depth, visit);
+            }
+            let lens = wildcards.prefix_lens.keys();
+            for prefix in lens.map_while(|&len| name.get(..len)) {
+                if let Some(child) = wildcards.prefixes.get_mut(prefix)
+                    && Level::Prefix(prefix).accepts(name, depth)
+                {
+                    child.visit_matches(unread, depth + 1, visit);
+                }
+            }
+        }
+        if let Some(child) = self.literals.get_mut(name) {
+            child.visit_matches(unread, depth + 1, visit);
+        }
+    }
+}
+
+fn remove_child<T>(children: &mut Children<T>, name: &[u8]) {
+    children.remove(name);
+    if children.len() < children.capacity() / 8 {
+        children.shrink_to(children.len() * 2);
+    }
+}
