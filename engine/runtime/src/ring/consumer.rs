@@ -1,0 +1,155 @@
+//! The reading end.
+
+use std::ops::Deref;
+use std::slice;
+use std::sync::Arc;
+
+use super::header::{HEADER_LEN, Header, Kind};
+use super::memory::Ordering::{Relaxed, Release};
+use super::{CLOSED, Shared};
+use crate::Spill;
+
+/// The only consumer of a ring.
+///
+/// Take a batch with [`peek`](Self::peek) and [`Record::consume`], then hand its space back with
+/// one [`release`](Self::release).
+#[derive(Debug)]
+pub struct Consumer {
+    shared: Arc<Shared>,
+    read: u64,
+    released: u64,
+    many_producers: bool,
+}
+
+impl Consumer {
+    pub(super) fn new(shared: Arc<Shared>, many_producers: bool) -> Self {
+        Self {
+            shared,
+            read: 0,
+            released: 0,
+            many_producers,
+        }
+    }
+
+    /// The next record, which stays in the ring until it is consumed.
+    #[inline]
+    pub fn peek(&mut self) -> Option<Record<'_>> {
+        loop {
+            let header = Header::load(&self.shared.memory, self.read)?;
+            if header.kind() != Kind::Padding {
+                return Some(Record {
+                    consumer: self,
+                    header,
+                });
+            }
+            self.advance(header);
+        }
+    }
+
+    /// Gives the space of all consumed records back to the producers.
+    #[inline]
+    pub fn release(&mut self) {
+        if self.released == self.read {
+            return;
+        }
+        while self.many_producers && self.released < self.read {
+            let memory = &self.shared.memory;
+            let len = memory
+                .contiguous(self.released)
+                .min(self.read - self.released);
+            // SAFETY: consumed space belongs to the consumer until the store below.
+            unsafe { memory.clear(self.released, len as usize) };
+            self.released += len;
+        }
+        self.released = self.read;
+        // Release: pairs with the Acquire in `Space::place`, before the bytes are written again.
+        self.shared.released.store(self.read, Release);
+    }
+
+    /// How far the ring has been read. It only grows.
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.read
+    }
+
+    /// The [`position`](Self::position) at which all that has been claimed so far in a
+    /// [`many_to_one`](super::many_to_one) ring will have been read.
+    pub fn claimed(&self) -> u64 {
+        self.shared.claimed.load(Relaxed) & !CLOSED
+    }
+
+    /// Has a [`many_to_one`](super::many_to_one) ring refuse claims, or admit them again. While it
+    /// is closed, [`claimed`](Self::claimed) is final.
+    pub fn set_closed(&mut self, closed: bool) {
+        if closed {
+            self.shared.claimed.fetch_or(CLOSED, Relaxed);
+        } else {
+            self.shared.claimed.fetch_and(!CLOSED, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, header: Header) {
+        self.read += header.footprint();
+        // Keeps producers going during a long batch, and keeps the reader from coming round to
+        // headers that it has not cleared yet.
+        if self.read - self.released >= self.shared.memory.capacity() / 4 {
+            self.release();
+        }
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.release();
+        self.set_closed(true);
+    }
+}
+
+/// A committed record, which derefs to its bytes. Dropping it leaves it in the ring.
+#[derive(Debug)]
+pub struct Record<'a> {
+    consumer: &'a mut Consumer,
+    header: Header,
+}
+
+impl Record<'_> {
+    /// The tag that it was committed with.
+    #[inline]
+    pub fn tag(&self) -> u32 {
+        self.header.tag()
+    }
+
+    /// Whether its bytes are in a [`Spill`].
+    #[inline]
+    pub fn is_spilled(&self) -> bool {
+        self.header.kind() == Kind::Spilled
+    }
+
+    /// Moves on to the next record. If this one was spilled, its bytes are the caller's to keep.
+    #[inline]
+    pub fn consume(self) -> Option<Spill> {
+        let spilled = self.is_spilled();
+        let consumer = self.consumer;
+        // SAFETY: the record is committed, and is passed for good on the next line.
+        let spill = spilled.then(|| unsafe { *consumer.shared.take_spill(consumer.read) });
+        consumer.advance(self.header);
+        spill
+    }
+}
+
+impl Deref for Record<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        let Consumer { shared, read, .. } = &*self.consumer;
+        if self.is_spilled() {
+            // SAFETY: the record is committed, and its spill lives until `consume` takes `self`.
+            return unsafe { &*shared.spill(*read) };
+        }
+        let len = self.header.len();
+        // SAFETY: the record is committed, and no producer reuses it before it is released.
+        unsafe { slice::from_raw_parts(shared.memory.readable(read + HEADER_LEN, len), len) }
+    }
+}
