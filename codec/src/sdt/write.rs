@@ -2,6 +2,7 @@
 //! containers, one for scalars, and the fewest that fit for strings and bytes.
 
 use super::container::Contents;
+use super::read::Field;
 use super::{Map, Stream, Value, tag};
 use crate::wire::{Open, Sink};
 use crate::{Destination, EncodeError, MAX_NESTING, MAX_TOPIC_LEN, Text};
@@ -56,7 +57,7 @@ pub(crate) fn open(out: &mut impl Sink, tag: u8) -> Open {
 pub(crate) fn map(out: &mut impl Sink, map: Map<'_>, depth: u8) {
     let field = open(out, tag::MAP);
     match map.0 {
-        Contents::Encoded { bytes, .. } => out.put_slice(bytes),
+        Contents::Encoded { bytes, depth: was } => encoded(out, bytes, was, depth + 1),
         Contents::Items(entries) => {
             for (key, item) in entries {
                 entry(out, Text::from(*key), item, depth + 1);
@@ -70,10 +71,26 @@ pub(crate) fn map(out: &mut impl Sink, map: Map<'_>, depth: u8) {
 pub(crate) fn stream(out: &mut impl Sink, stream: Stream<'_>, depth: u8) {
     let field = open(out, tag::STREAM);
     match stream.0 {
-        Contents::Encoded { bytes, .. } => out.put_slice(bytes),
+        Contents::Encoded { bytes, depth: was } => encoded(out, bytes, was, depth + 1),
         Contents::Items(items) => items.iter().for_each(|item| value(out, item, depth + 1)),
     }
     out.close(field);
+}
+
+/// Copies fields that lay inside `was` containers to where they lie inside `depth`. They are read
+/// only if that is deeper, which could take them past the limit.
+#[inline(always)]
+fn encoded(out: &mut impl Sink, fields: &[u8], was: u8, depth: u8) {
+    if depth > was && is_too_deep(fields, depth) {
+        out.refuse(EncodeError::TooDeep);
+    }
+    out.put_slice(fields);
+}
+
+fn is_too_deep(mut fields: &[u8], depth: u8) -> bool {
+    core::iter::from_fn(|| Field::take(&mut fields).ok())
+        .filter(|field| matches!(field.tag, tag::MAP | tag::STREAM))
+        .any(|field| depth >= MAX_NESTING || is_too_deep(field.contents, depth + 1))
 }
 
 /// Keeps the recursion out of line, so that flat maps compile to a plain loop.
