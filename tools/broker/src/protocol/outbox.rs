@@ -1,0 +1,158 @@
+//! What waits to be written to one connection.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use spinwire_codec::{ControlFrame, EncodeError, Frame};
+
+use super::peak::{MIN_CAPACITY, Peak};
+
+/// Past this many bytes of unsent responses, a client's requests are left unread.
+const MAX_RESPONSE_BACKLOG: usize = 1 << 20;
+
+/// Two queues of frames, of which the urgent one always leaves first.
+///
+/// Both are rings that grow on demand, so they stop allocating once they fit the traffic.
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    /// Responses, behind `carried` bytes that finish a half-written message.
+    urgent: VecDeque<u8>,
+    carried: usize,
+    /// Whole messages, behind `begun` bytes that finish a half-written one. While there are such
+    /// bytes, `urgent` is empty.
+    messages: VecDeque<u8>,
+    begun: usize,
+    /// The length of each whole message.
+    lens: VecDeque<u32>,
+    peak: Peak,
+}
+
+impl Outbox {
+    pub(super) fn is_empty(&self) -> bool {
+        self.urgent.is_empty() && self.messages.is_empty()
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.urgent.len() - self.carried > MAX_RESPONSE_BACKLOG
+    }
+
+    pub(super) fn reserved_bytes(&self) -> usize {
+        self.urgent.capacity() + self.messages.capacity() + self.lens.capacity() * size_of::<u32>()
+    }
+
+    /// Queues a response, which is never dropped. `scratch` saves an allocation.
+    pub(super) fn push_response(
+        &mut self,
+        response: &impl ControlFrame,
+        scratch: &mut Vec<u8>,
+    ) -> Result<(), EncodeError> {
+        scratch.clear();
+        response.append_to(scratch)?;
+        self.carry_begun_message();
+        self.urgent.extend(&*scratch);
+        Ok(())
+    }
+
+    /// Queues a message, and returns how many older ones were dropped to stay within `limit` bytes.
+    ///
+    /// Neither the oldest nor the newest counts towards the limit. So a message of any size fits,
+    /// and is not pushed out by the next small one.
+    #[inline]
+    pub(super) fn push_message(&mut self, frame: &[u8], limit: usize) -> u64 {
+        let dropped = match self.messages.len() > limit {
+            true => self.drop_oldest(limit),
+            false => 0,
+        };
+        let needed = self.messages.len() + frame.len();
+        if needed > self.messages.capacity() {
+            self.grow(needed, limit);
+        }
+        self.messages.extend(frame);
+        self.lens.push_back(frame.len() as u32);
+        self.peak.note(needed);
+        dropped
+    }
+
+    #[cold]
+    fn drop_oldest(&mut self, limit: usize) -> u64 {
+        let mut dropped = 0;
+        while let Some(oldest) = self.lens.front().map(|&len| len as usize)
+            && self.messages.len() - self.begun - oldest > limit
+        {
+            self.carry_begun_message();
+            self.lens.pop_front();
+            self.messages.drain(..oldest);
+            Frame::set_discard_indication(std::slice::from_mut(&mut self.messages[0]));
+            dropped += 1;
+        }
+        dropped
+    }
+
+    /// Grows in few steps, but not far past the limit: a full ring touches all of its memory.
+    #[cold]
+    fn grow(&mut self, needed: usize, limit: usize) {
+        let step = (self.messages.capacity() * 4).min(limit);
+        let capacity = step.max(needed + needed / 8).max(MIN_CAPACITY);
+        self.messages.reserve_exact(capacity - self.messages.len());
+    }
+
+    /// Moves the rest of a half-written message to where nothing can overtake or drop it.
+    fn carry_begun_message(&mut self) {
+        let (front, back) = self.messages.as_slices();
+        let in_front = self.begun.min(front.len());
+        self.urgent.extend(&front[..in_front]);
+        self.urgent.extend(&back[..self.begun - in_front]);
+        self.messages.drain(..self.begun);
+        self.carried += std::mem::take(&mut self.begun);
+    }
+
+    /// Drops the messages that have not been begun, and returns how many.
+    pub(super) fn abandon_messages(&mut self) -> u64 {
+        self.messages.truncate(self.begun);
+        std::mem::take(&mut self.lens).len() as u64
+    }
+
+    /// The waiting bytes, in order.
+    #[inline]
+    pub(super) fn slices(&self) -> [IoSlice<'_>; 4] {
+        let ((a, b), (c, d)) = (self.urgent.as_slices(), self.messages.as_slices());
+        [a, b, c, d].map(IoSlice::new)
+    }
+
+    /// Removes the first `len` waiting bytes, and returns how many messages began in them.
+    #[inline]
+    pub(super) fn advance(&mut self, len: usize) -> u64 {
+        let of_urgent = len.min(self.urgent.len());
+        self.urgent.drain(..of_urgent);
+        self.carried = self.carried.saturating_sub(of_urgent);
+
+        let of_messages = len - of_urgent;
+        let waiting = self.lens.len();
+        if of_messages == self.messages.len() {
+            // Starting again at the front keeps a subscriber that keeps up in the cache.
+            self.messages.clear();
+            self.lens.clear();
+            self.begun = 0;
+        } else {
+            self.messages.drain(..of_messages);
+            while self.begun < of_messages {
+                self.begun += self.lens.pop_front().expect("the lengths cover the ring") as usize;
+            }
+            self.begun -= of_messages;
+        }
+        (waiting - self.lens.len()) as u64
+    }
+
+    /// Gives back the memory that traffic since the last call came nowhere near needing.
+    pub(super) fn trim(&mut self) {
+        let (len, capacity) = (self.messages.len(), self.messages.capacity());
+        let keep = self.peak.capacity_to_keep(len, capacity);
+        if keep < capacity {
+            self.messages.shrink_to(keep);
+            self.lens.shrink_to(keep / 16);
+        }
+        if self.urgent.is_empty() {
+            self.urgent.shrink_to(MIN_CAPACITY);
+        }
+    }
+}
