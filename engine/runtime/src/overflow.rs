@@ -63,20 +63,26 @@ impl Budget {
     /// Allocates `len` zeroed bytes, if the budget has room.
     pub fn try_spill(&self, len: usize) -> Option<Spill> {
         let Account { limit, total, own } = &*self.0;
-        let fits = total.load(Acquire).saturating_add(len) <= *limit;
-        let admit = |held| (fits || (held == 0 && *limit > 0)).then_some(held + len);
-        own.fetch_update(AcqRel, Acquire, admit).ok()?;
+        let within_limit = |held: usize| held.checked_add(len).filter(|sum| sum <= limit);
+        if total.fetch_update(AcqRel, Acquire, within_limit).is_ok() {
+            own.fetch_add(len, AcqRel);
+        } else if *limit > 0 && own.compare_exchange(0, len, AcqRel, Acquire).is_ok() {
+            total.fetch_add(len, AcqRel);
+        } else {
+            return None;
+        }
         Some(self.allocate(len))
     }
 
     /// Allocates `len` zeroed bytes whatever the limit, for what is bounded in another way.
     pub fn force_spill(&self, len: usize) -> Spill {
         self.0.own.fetch_add(len, AcqRel);
+        self.0.total.fetch_add(len, AcqRel);
         self.allocate(len)
     }
 
+    /// The bytes must have been charged already.
     fn allocate(&self, len: usize) -> Spill {
-        self.0.total.fetch_add(len, AcqRel);
         Spill {
             bytes: vec![0; len].into_boxed_slice(),
             budget: self.clone(),

@@ -35,8 +35,8 @@ struct Inbox {
 
 /// A thread that loops over [`Reactor::poll`] and [`Reactor::idle`].
 ///
-/// A pollable is dropped when it finishes or panics, and the others carry on. Dropping this handle
-/// stops the thread and drops those that are left.
+/// A pollable is dropped when it finishes or panics, and the others carry on; only its `deadline`
+/// must not panic. Dropping this handle stops the thread and drops those that are left.
 pub struct ReactorThread {
     inbox: Arc<Inbox>,
     waker: Waker,
@@ -125,20 +125,21 @@ impl Pollable for Tasks {
         let mut work = usize::from(self.is_finished());
         let mut turn = *turn;
         for (owner, slot) in (0..).zip(&mut self.slots) {
-            let Some(task) = slot else { continue };
             turn.owner = owner;
-            let done = catch_unwind(AssertUnwindSafe(|| task.poll(&turn)));
-            if done.is_err() || task.is_finished() {
-                *slot = None;
-            }
-            work += done.unwrap_or(1);
+            retain_if(slot, |task| {
+                work += task.poll(&turn);
+                !task.is_finished()
+            });
         }
         work
     }
 
     fn on_ready(&mut self, key: u32, readiness: Readiness) {
-        if let Some(Some(task)) = self.slots.get_mut(readiness.owner as usize) {
-            task.on_ready(key, readiness);
+        if let Some(slot) = self.slots.get_mut(readiness.owner as usize) {
+            retain_if(slot, |task| {
+                task.on_ready(key, readiness);
+                true
+            });
         }
     }
 
@@ -149,5 +150,16 @@ impl Pollable for Tasks {
 
     fn is_finished(&self) -> bool {
         self.inbox.stop.load(Acquire)
+    }
+}
+
+/// Drops the task in `slot` if `keep` says no or panics.
+#[inline]
+fn retain_if(slot: &mut Option<Task>, keep: impl FnOnce(&mut Task) -> bool) {
+    if let Some(task) = slot
+        && !catch_unwind(AssertUnwindSafe(|| keep(task))).unwrap_or(false)
+    {
+        // Its destructor may panic too.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(slot.take())));
     }
 }
