@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use spinwire_codec::Level;
 
+/// Up to this many children, comparing each costs less than hashing the name.
+const MAX_COMPARED_CHILDREN: usize = 3;
+
 type Children<T> = HashMap<Box<[u8]>, Node<T>>;
 
 #[derive(Debug)]
@@ -146,17 +149,26 @@ impl<T> Node<T> {
             }
             let lens = wildcards.prefix_lens.keys();
             for prefix in lens.map_while(|&len| name.get(..len)) {
-                if let Some(child) = wildcards.prefixes.get_mut(prefix)
+                if let Some(child) = find_child(&mut wildcards.prefixes, prefix)
                     && Level::Prefix(prefix).accepts(name, depth)
                 {
                     child.visit_matches(unread, depth + 1, visit);
                 }
             }
         }
-        if let Some(child) = self.literals.get_mut(name) {
+        if let Some(child) = find_child(&mut self.literals, name) {
             child.visit_matches(unread, depth + 1, visit);
         }
     }
+}
+
+#[inline]
+fn find_child<'a, T>(children: &'a mut Children<T>, name: &[u8]) -> Option<&'a mut Node<T>> {
+    if children.len() > MAX_COMPARED_CHILDREN {
+        return children.get_mut(name);
+    }
+    let mut children = children.iter_mut();
+    children.find_map(|(key, child)| (**key == *name).then_some(child))
 }
 
 fn remove_child<T>(children: &mut Children<T>, name: &[u8]) {
