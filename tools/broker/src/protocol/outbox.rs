@@ -10,6 +10,9 @@ use super::peak::{MIN_CAPACITY, Peak};
 /// Past this many bytes of unsent responses, a client's requests are left unread.
 const MAX_RESPONSE_BACKLOG: usize = 1 << 20;
 
+/// The queue of lengths is sized for messages of this many bytes, and grows for smaller ones.
+const SMALL_MESSAGE_LEN: usize = 128;
+
 /// Two queues of frames, of which the urgent one always leaves first.
 ///
 /// Both are rings that grow on demand, so they stop allocating once they fit the traffic.
@@ -94,6 +97,7 @@ impl Outbox {
         let step = (self.messages.capacity() * 4).min(limit);
         let capacity = step.max(needed + needed / 8).max(MIN_CAPACITY);
         self.messages.reserve_exact(capacity - self.messages.len());
+        self.lens.reserve(capacity / SMALL_MESSAGE_LEN);
     }
 
     /// Moves the rest of a half-written message to where nothing can overtake or drop it.
@@ -149,7 +153,7 @@ impl Outbox {
         let keep = self.peak.capacity_to_keep(len, capacity);
         if keep < capacity {
             self.messages.shrink_to(keep);
-            self.lens.shrink_to(keep / 16);
+            self.lens.shrink_to(keep / SMALL_MESSAGE_LEN);
         }
         if self.urgent.is_empty() {
             self.urgent.shrink_to(MIN_CAPACITY);
