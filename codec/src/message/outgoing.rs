@@ -94,6 +94,12 @@ impl<'a> Outgoing<'a> {
         Self::new(Payload::Stream(stream.into()))
     }
 
+    /// The payload that the message was made with.
+    #[inline]
+    pub fn payload(&self) -> Payload<'a> {
+        self.payload
+    }
+
     header_setters! {
         app_message_id: impl Into<Text<'a>>,
         app_message_type: impl Into<Text<'a>>,

@@ -46,10 +46,22 @@ impl ReadBuffer {
         self.usual.as_ref().unwrap_or(&self.bytes).len()
     }
 
+    /// Whether a record larger than [`capacity`](Self::capacity) is being gathered.
+    #[inline]
+    pub fn is_enlarged(&self) -> bool {
+        self.usual.is_some()
+    }
+
     /// The bytes that have arrived and have not been consumed.
     #[inline]
     pub fn unread(&self) -> &[u8] {
         &self.bytes[self.start..self.end]
+    }
+
+    /// The same bytes, for changing in place.
+    #[inline]
+    pub fn unread_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.start..self.end]
     }
 
     /// Calls `read` once on the free space, if there is any. It follows [`io::Read::read`].

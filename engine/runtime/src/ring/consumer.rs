@@ -75,7 +75,7 @@ impl Consumer {
     /// The [`position`](Self::position) at which all that has been claimed so far in a
     /// [`many_to_one`](super::many_to_one) ring will have been read.
     pub fn claimed(&self) -> u64 {
-        self.shared.claimed.load(Relaxed) & !CLOSED
+        self.shared.claimed()
     }
 
     /// Has a [`many_to_one`](super::many_to_one) ring refuse claims, or admit them again. While it

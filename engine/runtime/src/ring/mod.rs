@@ -118,6 +118,10 @@ impl Shared {
         })
     }
 
+    fn claimed(&self) -> u64 {
+        self.claimed.load(Ordering::Relaxed) & !CLOSED
+    }
+
     /// Takes the spill that the record at `position` points to.
     ///
     /// # Safety

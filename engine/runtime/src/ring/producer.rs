@@ -116,6 +116,12 @@ impl SharedProducer {
         }
     }
 
+    /// The consumer's [`position`](super::Consumer::position) once it has read all that has been
+    /// claimed so far.
+    pub fn claimed(&self) -> u64 {
+        self.space.shared.claimed()
+    }
+
     #[inline]
     fn reserve(&mut self, len: usize) -> Result<u64, NoRoom> {
         // Relaxed: the cursor only divides the space; `released` and the headers order its use.

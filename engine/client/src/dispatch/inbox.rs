@@ -1,0 +1,161 @@
+//! The handlers' end of the way from the reactor.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use spinwire_runtime::ring::{self, Consumer};
+
+use super::record::Record;
+use super::side_queue::Placed;
+use super::{Notice, Router};
+use crate::shared::Shared;
+use crate::{Context, Handler};
+
+/// The most that one poll hands to the handlers.
+const BATCH: usize = 256;
+
+pub(crate) struct Inbox {
+    pub(super) router: Router,
+    ring: Consumer,
+    /// The records taken from the ring so far.
+    taken: u64,
+    /// The first notice, if the records before it have not all been taken.
+    next_notice: Option<Placed>,
+}
+
+/// Consumes a record even if its handler panics, so that it is not delivered again and again.
+struct Consume<'a>(Option<ring::Record<'a>>);
+
+impl Drop for Consume<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.take().map(ring::Record::consume);
+    }
+}
+
+impl Inbox {
+    pub(super) fn new(ring: Consumer) -> Self {
+        Self {
+            router: Router::default(),
+            ring,
+            taken: 0,
+            next_notice: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_pending(&mut self, shared: &Shared) -> bool {
+        self.ring.peek().is_some()
+            || self.next_notice.is_some()
+            || !shared.side_queue.notices.is_empty()
+    }
+
+    /// Applies the route changes at the front, which call no handler, and says whether anything is
+    /// left for one.
+    #[inline]
+    pub(crate) fn has_delivery(&mut self, shared: &Shared) -> bool {
+        loop {
+            let has_record = self.ring.peek().is_some();
+            Self::look_ahead(&mut self.next_notice, shared);
+            let is_due_route = |next: &mut Placed| {
+                next.after <= self.taken
+                    && matches!(next.notice, Notice::AddRoute(..) | Notice::RemoveRoute(_))
+            };
+            match self.next_notice.take_if(is_due_route) {
+                Some(next) => self.change_route(next.notice),
+                None => return has_record || self.next_notice.is_some(),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn look_ahead(next_notice: &mut Option<Placed>, shared: &Shared) {
+        let notices = &shared.side_queue.notices;
+        if next_notice.is_none() && !notices.is_empty() {
+            *next_notice = notices.pop();
+        }
+    }
+
+    /// Hands a batch to the handlers, and returns its size.
+    #[inline]
+    pub(crate) fn drain(
+        &mut self,
+        handler: &mut (impl Handler + ?Sized),
+        context: &mut Context<'_>,
+    ) -> usize {
+        let mut work = 0;
+        while work < BATCH {
+            // In this order: seeing a record means seeing every notice that came before it.
+            let record = self.ring.peek();
+            Self::look_ahead(&mut self.next_notice, context.shared());
+            if let Some(next) = self.next_notice.take_if(|next| next.after <= self.taken) {
+                self.handle_notice(next.notice, handler, context);
+            } else if let Consume(Some(record)) = &Consume(record) {
+                self.taken += 1;
+                let delivery = Record::read(record.tag(), record).delivery();
+                self.router.deliver(delivery, handler, context);
+            } else {
+                break;
+            }
+            work += 1;
+        }
+        if work > 0 {
+            self.ring.release();
+            Self::resume_reading(context.shared());
+        }
+        work
+    }
+
+    /// The fence pairs with the one that a reactor passes on its way to sleep: either it sees the
+    /// room that was made, or this sees that it has paused.
+    #[inline]
+    pub(super) fn resume_reading(shared: &Shared) {
+        fence(SeqCst);
+        if shared.side_queue.paused.load(Relaxed) {
+            shared.waker.wake();
+        }
+    }
+
+    #[cold]
+    fn handle_notice(
+        &mut self,
+        notice: Notice,
+        handler: &mut (impl Handler + ?Sized),
+        context: &mut Context<'_>,
+    ) {
+        match notice {
+            Notice::Event(event) => {
+                context.shared().side_queue.events.fetch_sub(1, Relaxed);
+                handler.on_event(&event, context);
+            }
+            Notice::Overflow(tag, bytes) => {
+                self.router
+                    .deliver(Record::read(tag, &bytes).delivery(), handler, context);
+            }
+            route => self.change_route(route),
+        }
+    }
+
+    fn change_route(&mut self, notice: Notice) {
+        match notice {
+            Notice::AddRoute(filter, route) => self.router.add(&filter, route),
+            Notice::RemoveRoute(filter) => self.router.remove(&filter),
+            Notice::Event(_) | Notice::Overflow(..) => {}
+        }
+    }
+
+    /// Forgets what is queued and has the reactor queue nothing more.
+    pub(super) fn abandon(&mut self, context: &mut Context<'_>) {
+        struct Nobody;
+        impl Handler for Nobody {}
+
+        context
+            .shared()
+            .side_queue
+            .receiver_dropped
+            .store(true, SeqCst);
+        self.router.disable();
+        while self.drain(&mut Nobody, context) > 0 {}
+        Self::resume_reading(context.shared());
+    }
+}

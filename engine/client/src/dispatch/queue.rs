@@ -1,0 +1,176 @@
+//! The reactor's end of the way to the receiver.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use log::Level;
+use spinwire_runtime::ring::{self, NoRoom, Producer};
+use spinwire_runtime::{Budget, Spill};
+
+use super::record::Record;
+use super::side_queue::Placed;
+use super::{Delivery, Inbox, Notice, Outcome};
+use crate::shared::Shared;
+use crate::{DropReason, Event, RequestError, RequestId};
+
+/// Bounds the memory of a session whose receiver is never polled.
+const MAX_QUEUED_EVENTS: usize = 1024;
+
+pub(crate) struct DispatchQueue {
+    shared: Arc<Shared>,
+    ring: Producer,
+    budget: Budget,
+    /// The records committed to the ring so far.
+    committed: u64,
+    /// Whether a full ring must not pause reading.
+    urgent: bool,
+    receiver_dropped: bool,
+    unannounced: bool,
+    /// Events of the kinds that can come with every message.
+    frequent_events: u64,
+}
+
+impl DispatchQueue {
+    pub(crate) fn new(shared: &Arc<Shared>) -> (Self, Inbox) {
+        let (ring, consumer) = ring::one_to_one(shared.config.dispatch_ring_size);
+        let queue = Self {
+            shared: Arc::clone(shared),
+            ring,
+            budget: shared.send_budget.sibling(),
+            committed: 0,
+            urgent: false,
+            receiver_dropped: false,
+            unannounced: false,
+            frequent_events: 0,
+        };
+        (queue, Inbox::new(consumer))
+    }
+
+    /// Prepares for a run of messages. If `urgent`, they overflow instead of pausing.
+    #[inline]
+    pub(crate) fn begin(&mut self, urgent: bool) {
+        self.urgent = urgent;
+        self.receiver_dropped = self.shared.side_queue.receiver_dropped.load(Acquire);
+    }
+
+    /// Wakes the receiver once for all that this poll has queued.
+    #[inline]
+    pub(crate) fn end(&mut self, paused: bool) {
+        let flag = &self.shared.side_queue.paused;
+        if flag.load(Relaxed) != paused {
+            flag.store(paused, Relaxed);
+        }
+        if mem::take(&mut self.unannounced) {
+            self.shared.dispatch_bell.ring();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, delivery: Delivery<'_>) -> Outcome {
+        let record = Record::new(delivery);
+        match self.commit(record) {
+            Ok(()) => Outcome::Taken,
+            Err(NoRoom::Full) if !self.urgent => Outcome::Paused,
+            Err(refusal) => self.overflow(record, refusal),
+        }
+    }
+
+    /// A request's failure is never dropped. The limit on requests bounds their memory.
+    pub(crate) fn push_failure(&mut self, id: RequestId, error: RequestError) {
+        self.begin(self.urgent);
+        let record = Record::new(Delivery::Reply(id, Err(error)));
+        if self.commit(record).is_err() {
+            self.push_spilled(record, self.budget.force_spill(record.len()));
+        }
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, record: Record<'_>) -> Result<(), NoRoom> {
+        if self.receiver_dropped {
+            self.discard(record);
+            return Ok(());
+        }
+        let mut claim = self.ring.claim(record.len())?;
+        record.write(&mut claim);
+        claim.commit(record.tag);
+        self.committed += 1;
+        self.unannounced = true;
+        Ok(())
+    }
+
+    #[cold]
+    fn discard(&self, record: Record<'_>) {
+        let unhandled = &self.shared.counters.unhandled;
+        unhandled.add_shared(record.holds_message().into());
+        if let Some(id) = record.request() {
+            self.shared.requests.release(id);
+        }
+    }
+
+    #[cold]
+    fn overflow(&mut self, record: Record<'_>, refusal: NoRoom) -> Outcome {
+        match self.budget.try_spill(record.len()) {
+            Some(spill) => {
+                self.push_spilled(record, spill);
+                Outcome::Taken
+            }
+            None if refusal == NoRoom::TooLarge && self.budget.is_zero() => {
+                Outcome::Dropped(DropReason::TooLarge)
+            }
+            None if self.urgent => Outcome::Dropped(DropReason::Overflow),
+            None => Outcome::Paused,
+        }
+    }
+
+    fn push_spilled(&mut self, record: Record<'_>, mut spill: Spill) {
+        record.write(&mut spill);
+        self.shared.counters.overflows.add_shared(1);
+        self.notify(Notice::Overflow(record.tag, spill));
+    }
+
+    /// Logs `event` and queues it for the handler.
+    pub(crate) fn emit(&mut self, event: Event<'static>) {
+        self.log(&event);
+        let events = &self.shared.side_queue.events;
+        // A change of state is worth more than one rejection among many, so it gets more room.
+        let limit = match event {
+            Event::Rejected { .. } | Event::Dropping(_) => MAX_QUEUED_EVENTS / 2,
+            Event::Down { .. } | Event::Subscribed { .. } | Event::Unsubscribed { .. } => {
+                usize::MAX
+            }
+            _ => MAX_QUEUED_EVENTS,
+        };
+        if events.load(Relaxed) >= limit {
+            return self.shared.counters.events_dropped.add(1);
+        }
+        events.fetch_add(1, Relaxed);
+        self.notify(Notice::Event(event));
+    }
+
+    fn log(&mut self, event: &Event<'_>) {
+        let level = match event {
+            Event::Subscribed { .. } | Event::Unsubscribed { .. } => Level::Debug,
+            Event::Reconnected { .. } => Level::Info,
+            Event::Down { .. } => Level::Error,
+            Event::Rejected { .. } | Event::Dropping(_) => {
+                self.frequent_events += 1;
+                if !self.frequent_events.is_power_of_two() {
+                    return;
+                }
+                Level::Warn
+            }
+            _ => Level::Warn,
+        };
+        log::log!(target: "spinwire", level, "{}: {event}", self.shared.config.client_name);
+    }
+
+    pub(crate) fn notify(&mut self, notice: Notice) {
+        let side_queue = &self.shared.side_queue;
+        if !side_queue.receiver_dropped.load(Acquire) {
+            let after = self.committed;
+            side_queue.notices.push(Placed { after, notice });
+            self.unannounced = true;
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What passes from the reactor to the receiver beside the dispatch ring.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crossbeam_queue::SegQueue;
+use spinwire_runtime::Spill;
+
+use super::Route;
+use crate::Event;
+
+/// Something rare, or something that the ring has no room for.
+pub(crate) enum Notice {
+    Event(Event<'static>),
+    AddRoute(String, Route),
+    RemoveRoute(String),
+    /// A record with its tag.
+    Overflow(u32, Spill),
+}
+
+/// A notice, and how many ring records come before it. That merges the two into one order.
+pub(super) struct Placed {
+    pub(super) after: u64,
+    pub(super) notice: Notice,
+}
+
+#[derive(Default)]
+pub(crate) struct SideQueue {
+    pub(super) notices: SegQueue<Placed>,
+    /// The events among the notices.
+    pub(super) events: AtomicUsize,
+    /// Reading is paused, so the receiver must wake the reactor when it makes room.
+    pub(super) paused: AtomicBool,
+    pub(super) receiver_dropped: AtomicBool,
+}

@@ -1,0 +1,251 @@
+//! Joins the [state machine](crate::protocol) to a socket and a clock. One poll is the same
+//! whether a reactor thread calls it or the application does.
+
+mod link;
+mod reactor_id;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use spinwire_runtime::ring::{self, SharedProducer};
+use spinwire_runtime::{Fill, Nanos, Pollable, ReadBuffer, Readiness, Turn, Waker};
+
+use self::link::Link;
+pub(crate) use self::reactor_id::ReactorId;
+use crate::dispatch::{Dispatch, DispatchQueue, Enqueue, Inbox};
+use crate::message::Timestamp;
+use crate::protocol::{LinkRequest, Protocol, Stop, generate_client_name};
+use crate::shared::Shared;
+use crate::{Cause, Config, DropReason, Error, Event};
+
+/// How long time-outs wait for the session to read what has already arrived, which may be the very
+/// answer. Only a flood that never lets up makes them wait this long.
+const READ_GRACE: Duration = Duration::from_millis(100);
+
+/// The ends of a new session's rings that belong to the application.
+pub(crate) struct Ends {
+    pub(crate) send_ring: SharedProducer,
+    pub(crate) inbox: Inbox,
+}
+
+pub(crate) struct Driver {
+    pub(crate) protocol: Protocol,
+    pub(crate) link: Link,
+    input: ReadBuffer,
+    /// The bytes at the front of `input` that are done with.
+    handled: usize,
+    /// How the last look at `input` ended. More is read only once its frames are all handled.
+    stop: Stop,
+    received_at: Timestamp,
+    last_poll: Nanos,
+    /// When a time-out that is being held back is acted on regardless.
+    grace_ends: Option<Nanos>,
+}
+
+impl Driver {
+    const NEEDS_INPUT: Stop = Stop::Partial { needed: 0 };
+
+    pub(crate) fn new(
+        mut config: Config,
+        reactor: ReactorId,
+        waker: Waker,
+    ) -> Result<(Self, Ends), Error> {
+        config.validate()?;
+        if config.client_name.is_empty() {
+            config.client_name = generate_client_name();
+        }
+        let shared = Arc::new(Shared::new(config, reactor, waker));
+        let (send_ring, consumer) = ring::many_to_one(shared.config.send_ring_size);
+        let (queue, inbox) = DispatchQueue::new(&shared);
+        let driver = Self {
+            link: Link::default(),
+            input: ReadBuffer::new(shared.config.receive_buffer_size),
+            protocol: Protocol::new(shared, consumer, queue, fastrand::u64(..)),
+            handled: 0,
+            stop: Self::NEEDS_INPUT,
+            received_at: Timestamp::default(),
+            last_poll: Nanos::NEVER,
+            grace_ends: None,
+        };
+        Ok((driver, Ends { send_ring, inbox }))
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.protocol.shared
+    }
+
+    /// Whether a message is waiting in the receive buffer.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.stop == Stop::Paused
+    }
+
+    /// Sends, reads once, dispatches, and sends what that produced. Returns the work done.
+    #[inline]
+    pub(crate) fn poll_into(&mut self, turn: &Turn<'_>, dispatch: &mut impl Dispatch) -> usize {
+        let _driving = self.protocol.shared.reactor.enter();
+        let now = turn.now();
+        self.note_gap(now);
+        let mut work = self.protocol.handle_application(now);
+        work += self.transmit(turn);
+
+        let (queued, behind) = dispatch.catch_up(self.protocol.ports(&mut self.link.wire(turn)));
+        work += queued;
+        let mut drained = false;
+        if !behind {
+            let received = self.receive(turn, dispatch);
+            drained = received == 0;
+            work += received;
+        }
+        if now >= self.protocol.deadline() {
+            work += self.handle_timeout(now, drained, behind);
+        }
+        if work > 0 {
+            work += self.transmit(turn);
+        }
+        self.protocol.queue.end(self.stop == Stop::Paused);
+        work
+    }
+
+    #[inline]
+    fn note_gap(&mut self, now: Nanos) {
+        let gap = now - std::mem::replace(&mut self.last_poll, now);
+        let interval = self.protocol.shared.config.keepalive_interval;
+        // Even a sleeping reactor polls at every keepalive.
+        if gap > interval && gap / 2 > interval && !interval.is_zero() && self.protocol.is_up() {
+            self.protocol.queue.emit(Event::Stalled(gap));
+        }
+    }
+
+    #[inline]
+    fn transmit(&mut self, turn: &Turn<'_>) -> usize {
+        // Before, so that nothing is written to a connection that has been given up; after, because
+        // the last write may be what a disconnect was waiting for.
+        let mut work = self.tend_link(turn);
+        work += self.protocol.poll_transmit(&mut self.link.wire(turn));
+        work + self.tend_link(turn)
+    }
+
+    #[inline]
+    fn tend_link(&mut self, turn: &Turn<'_>) -> usize {
+        match self.protocol.poll_link_request() {
+            None if !self.link.is_dialling() => 0,
+            request => self.change_link(turn, request),
+        }
+    }
+
+    #[cold]
+    fn change_link(&mut self, turn: &Turn<'_>, request: Option<LinkRequest>) -> usize {
+        let shared = &self.protocol.shared;
+        let progress = match &request {
+            None => self.link.continue_dialling(turn, &shared.config),
+            Some(LinkRequest::FinishSending) => self.link.finish_sending().map(|()| false),
+            Some(request) => {
+                self.input.clear();
+                (self.handled, self.stop) = (0, Self::NEEDS_INPUT);
+                self.link = Link::default();
+                match request {
+                    LinkRequest::Dial(host) => self.link.dial(host, &shared.waker).map(|()| false),
+                    _ => Ok(false),
+                }
+            }
+        };
+        match progress {
+            Ok(false) => return usize::from(request.is_some()),
+            Ok(true) => self.protocol.handle_link_open(),
+            Err(error) => self.protocol.handle_loss(turn.now(), error.into()),
+        }
+        1
+    }
+
+    #[inline]
+    fn receive(&mut self, turn: &Turn<'_>, dispatch: &mut impl Dispatch) -> usize {
+        let mut work = 0;
+        if matches!(self.stop, Stop::Partial { .. }) {
+            let cause = match self.input.fill(|space| self.link.read(space, turn)) {
+                Ok(Fill::Nothing) => return 0,
+                Ok(Fill::Bytes(len)) => {
+                    self.note_input(len);
+                    None
+                }
+                Ok(Fill::End) => Some(
+                    self.link
+                        .take_failure()
+                        .map_or(Cause::ClosedByBroker, Cause::from),
+                ),
+                Err(error) => Some(error.into()),
+            };
+            if let Some(cause) = cause {
+                self.protocol.handle_loss(turn.now(), cause);
+                return 1;
+            }
+            work = 1;
+        }
+        // What a broken connection still holds is delivered, but must not hold up the reconnect.
+        let urgent = self.protocol.awaits_response() || self.link.has_failed();
+        self.protocol.queue.begin(urgent);
+        let (frames, stop) = self.protocol.handle_input(
+            (turn.now(), self.received_at),
+            self.input.unread_mut(),
+            &mut self.handled,
+            &mut self.link.wire(turn),
+            dispatch,
+        );
+        // An interrupted look that finds nothing more has still not read the socket.
+        work += usize::from(self.stop == Stop::Interrupted && frames == 0);
+        self.stop = stop;
+        if let Stop::Partial { needed } = stop {
+            self.make_room(needed);
+        }
+        work.max(frames)
+    }
+
+    #[inline]
+    fn note_input(&mut self, len: usize) {
+        self.stop = Stop::Interrupted;
+        self.protocol.note_input(len);
+        if self.protocol.shared.config.generate_receive_timestamp {
+            self.received_at = Timestamp::now();
+        }
+    }
+
+    #[inline]
+    fn make_room(&mut self, needed: usize) {
+        self.input.consume(std::mem::take(&mut self.handled));
+        if needed > self.input.capacity() && !self.input.is_enlarged() {
+            let shared = &self.protocol.shared;
+            if shared.send_budget.is_zero() {
+                self.input.skip(needed);
+                return self.protocol.note_drop(DropReason::TooLarge);
+            }
+            shared.counters.overflows.add_shared(1);
+        }
+        self.input.expect(needed);
+    }
+
+    #[cold]
+    fn handle_timeout(&mut self, now: Nanos, drained: bool, behind: bool) -> usize {
+        if !drained && now < *self.grace_ends.get_or_insert(now + READ_GRACE) {
+            return 0;
+        }
+        self.grace_ends = None;
+        self.protocol
+            .handle_timeout(now, !(behind || self.is_paused()));
+        1
+    }
+}
+
+/// On its own, a driver sends its messages to the dispatch ring.
+impl Pollable for Driver {
+    #[inline]
+    fn poll(&mut self, turn: &Turn<'_>) -> usize {
+        self.poll_into(turn, &mut Enqueue)
+    }
+
+    fn on_ready(&mut self, _: u32, readiness: Readiness) {
+        self.link.set_ready(readiness);
+    }
+
+    fn deadline(&self) -> Nanos {
+        self.protocol.deadline().min(self.link.deadline())
+    }
+}

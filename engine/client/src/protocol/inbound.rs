@@ -1,0 +1,207 @@
+//! Acting on the frames that arrive.
+
+use spinwire_codec::{
+    DecodeError, Frame, MAX_FRAME_LEN, MessageView, Protocol as FrameKind, Rejection, Split,
+};
+use spinwire_runtime::Nanos;
+
+use super::{Phase, Protocol, RequestId, Wire};
+use crate::dispatch::{Delivery, Dispatch, Outcome, Ports};
+use crate::message::Timestamp;
+use crate::{BrokerError, Cause, DropReason, Event, Message};
+
+/// Until it has answered the login, the peer may be anything.
+const MAX_FRAME_LEN_BEFORE_LOGIN: usize = 64 << 10;
+
+/// Why [`Protocol::handle_input`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// The next frame is incomplete, and takes this many bytes.
+    Partial { needed: usize },
+    /// The next message has nowhere to go yet.
+    Paused,
+    /// There may be more frames. Call again, after dispatching any event that the last one raised.
+    Interrupted,
+}
+
+impl Protocol {
+    /// Bytes have been read, whether or not they make a frame.
+    #[inline]
+    pub(crate) fn note_input(&mut self, len: usize) {
+        self.liveness.note_input();
+        self.shared.counters.bytes_received.add(len as u64);
+        self.shared.counters.reads.add(1);
+    }
+
+    /// Whether something is awaited that may lie behind messages, so that reading must not pause.
+    #[inline]
+    pub(crate) fn awaits_response(&self) -> bool {
+        !self.is_up()
+            || self.leaving.is_some()
+            || self.requests.is_awaiting()
+            || self.subscriptions.is_awaiting()
+    }
+
+    /// Handles a run of messages from `bytes`, and the frame that ends the run. Returns how many
+    /// frames that was.
+    ///
+    /// `handled` counts the bytes that are done with. It is kept current, so that a handler's panic
+    /// does not lead to a message being delivered twice.
+    #[inline]
+    pub(crate) fn handle_input(
+        &mut self,
+        (now, received_at): (Nanos, Timestamp),
+        bytes: &mut [u8],
+        handled: &mut usize,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> (usize, Stop) {
+        if self.dropped_last && *handled < bytes.len() {
+            Frame::set_discard_indication(&mut bytes[*handled..]);
+        }
+        let limit = match self.phase {
+            Phase::LoggingIn => MAX_FRAME_LEN_BEFORE_LOGIN,
+            _ => MAX_FRAME_LEN,
+        };
+        let mut rest = &bytes[*handled..];
+        let (mut messages, mut discards) = (0, 0);
+        let mut dropped = None;
+        let stop = loop {
+            let frame = match Frame::split(rest, limit) {
+                Ok(Split::Frame(frame)) => frame,
+                Ok(Split::Partial { needed }) => break Ok(Stop::Partial { needed }),
+                Err(error) => break Err(error.into()),
+            };
+            let len = frame.as_bytes().len();
+            rest = &rest[len..];
+            *handled += len;
+            if frame.protocol() != FrameKind::MESSAGE {
+                break self.handle_control(now, frame);
+            }
+            let message = match MessageView::parse(frame) {
+                Ok(view) => Message { view, received_at },
+                Err(DecodeError::Rejection) => break self.handle_rejection(frame),
+                Err(error) if error.spoils_only_the_message() => {
+                    dropped = Some(DropReason::Undecodable(error));
+                    break Ok(Stop::Interrupted);
+                }
+                Err(error) => break Err(error.into()),
+            };
+            // Replies come to the inbox, whose topics start with `#`; few others do.
+            let outcome = if message.topic().as_bytes().starts_with(b"#") {
+                self.deliver_reserved(frame.as_bytes(), received_at, wire, dispatch)
+            } else {
+                dispatch.dispatch(Delivery::Message(message), self.ports(wire))
+            };
+            match outcome {
+                Outcome::Taken => {
+                    messages += 1;
+                    discards += u64::from(message.discard_indication());
+                }
+                Outcome::Paused => {
+                    *handled -= len;
+                    break Ok(Stop::Paused);
+                }
+                Outcome::Dropped(reason) => {
+                    dropped = Some(reason);
+                    break Ok(Stop::Interrupted);
+                }
+            }
+        };
+        self.count_delivered(messages, discards);
+        if let Some(reason) = dropped {
+            self.note_drop(reason);
+        }
+        match stop {
+            Ok(Stop::Interrupted) => (messages + 1, Stop::Interrupted),
+            Ok(stop) => (messages, stop),
+            Err(cause) => {
+                self.handle_loss(now, cause);
+                (messages + 1, Stop::Interrupted)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ports<'a>(&'a mut self, wire: &'a mut dyn Wire) -> Ports<'a> {
+        Ports {
+            shared: &self.shared,
+            outbound: &mut self.outbound,
+            queue: &mut self.queue,
+            wire,
+        }
+    }
+
+    #[inline]
+    fn count_delivered(&mut self, messages: usize, discards: u64) {
+        if messages > 0 {
+            // The first of them carried our own mark, if one was due.
+            let ours = u64::from(std::mem::take(&mut self.dropped_last));
+            let counters = &self.shared.counters;
+            counters.messages_received.add(messages as u64);
+            counters.broker_discards.add(discards.saturating_sub(ours));
+        }
+    }
+
+    /// A received message will not be delivered. A run of drops raises one event.
+    #[cold]
+    pub(crate) fn note_drop(&mut self, reason: DropReason) {
+        self.shared.counters.dropped.add(1);
+        if !std::mem::replace(&mut self.dropped_last, true) {
+            self.queue.emit(Event::Dropping(reason));
+        }
+    }
+
+    /// Delivers a message on a reserved topic, which may be the reply to one of our requests.
+    #[inline(never)]
+    fn deliver_reserved(
+        &mut self,
+        frame: &[u8],
+        received_at: Timestamp,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> Outcome {
+        let message = Message::reparse(frame, received_at);
+        let (request, delivery) = match RequestId::answered_by(&message) {
+            None => (None, Delivery::Message(message)),
+            Some(id) => match self.requests.is_blocking(id) {
+                None => (None, Delivery::Late(message)),
+                Some(false) => (Some(id), Delivery::Reply(id, Ok(message))),
+                Some(true) => {
+                    self.requests.hand_to_waiter(id, &message, &self.shared);
+                    return Outcome::Taken;
+                }
+            },
+        };
+        let outcome = dispatch.dispatch(delivery, self.ports(wire));
+        if let Some(id) = request {
+            self.requests
+                .settle(id, outcome, &self.shared, &mut self.queue);
+        }
+        outcome
+    }
+
+    #[cold]
+    fn handle_control(&mut self, now: Nanos, frame: Frame<'_>) -> Result<Stop, Cause> {
+        match frame.protocol() {
+            FrameKind::KEEPALIVE => self.liveness.note_answer(),
+            FrameKind::LOGIN => self.handle_login_response(now, frame)?,
+            FrameKind::SUBSCRIPTION => self.handle_subscription_response(now, frame)?,
+            // Like the vendor's client, skip protocols that mean nothing to us.
+            _ => {}
+        }
+        Ok(Stop::Interrupted)
+    }
+
+    #[cold]
+    fn handle_rejection(&mut self, frame: Frame<'_>) -> Result<Stop, Cause> {
+        let Rejection { response, topic } = Rejection::parse(frame)?;
+        self.shared.counters.rejected.add(1);
+        self.report.rejected += 1;
+        self.queue.emit(Event::Rejected {
+            topic: topic.map(|topic| topic.to_string()),
+            refusal: BrokerError::new(response),
+        });
+        Ok(Stop::Interrupted)
+    }
+}

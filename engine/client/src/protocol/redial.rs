@@ -1,0 +1,150 @@
+//! Which host to try next, and when.
+
+use std::time::Duration;
+
+use spinwire_runtime::Nanos;
+
+use crate::config::Host;
+use crate::{Cause, Config, ConnectError, Retries};
+
+const NAME_IN_USE: &str = "name already in use";
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    TryAfter(Duration),
+    GiveUp,
+}
+
+/// Walks the host list in passes, each from the first host, with a growing pause between them.
+pub(super) struct Redial {
+    random: fastrand::Rng,
+    reconnecting: bool,
+    host: usize,
+    retries_on_host: u32,
+    passes_left: Retries,
+    pauses: u32,
+    connected_at: Nanos,
+    /// The last failure on each host reached in this outage.
+    failures: Vec<Cause>,
+}
+
+impl Redial {
+    pub(super) fn new(seed: u64) -> Self {
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            reconnecting: false,
+            host: 0,
+            retries_on_host: 0,
+            passes_left: Retries::Count(0),
+            pauses: 0,
+            connected_at: Nanos::default(),
+            failures: Vec::new(),
+        }
+    }
+
+    pub(super) fn host<'a>(&self, config: &'a Config) -> &'a Host {
+        &config.hosts[self.host]
+    }
+
+    pub(super) fn is_reconnecting(&self) -> bool {
+        self.reconnecting
+    }
+
+    /// Begins a first pass, at once.
+    pub(super) fn start_connecting(&mut self, config: &Config) {
+        self.start(false, config.connect_retry_count);
+        self.pauses = 0;
+    }
+
+    pub(super) fn start_reconnecting(
+        &mut self,
+        now: Nanos,
+        cause: &Cause,
+        config: &Config,
+    ) -> Next {
+        self.start(true, config.reconnect_retry_count);
+        // Another session has taken the name. Taking it back would have the two trade it for ever.
+        if matches!(cause, Cause::Refused(refusal) if refusal.says(NAME_IN_USE)) {
+            return Next::GiveUp;
+        }
+        // A connection that keeps being cut right after login goes on backing off.
+        if now - self.connected_at >= config.reconnect_max_delay {
+            self.pauses = 0;
+        }
+        self.next_pass(config)
+    }
+
+    fn start(&mut self, reconnecting: bool, passes: Retries) {
+        self.reconnecting = reconnecting;
+        self.passes_left = passes;
+        (self.host, self.retries_on_host) = (0, 0);
+        self.failures.clear();
+    }
+
+    /// Returns whether this ends an outage, as opposed to a connect that was asked for.
+    pub(super) fn note_success(&mut self, now: Nanos) -> bool {
+        self.connected_at = now;
+        self.reconnecting
+    }
+
+    /// Returns what follows, and whether the failure tells the application something new.
+    pub(super) fn note_failure(&mut self, cause: Cause, config: &Config) -> (Next, bool) {
+        let is_news = self.reconnecting && self.failures.get(self.host) != Some(&cause);
+        // During an outage even a refused password may pass: the broker's directory may be down.
+        let hopeless = |cause: &Cause| !self.reconnecting && needs_other_settings(cause);
+        let stay = self.retries_on_host < config.connect_retries_per_host && !hopeless(&cause);
+        match self.failures.get_mut(self.host) {
+            Some(last) => *last = cause,
+            None => self.failures.push(cause),
+        }
+        let next = if stay {
+            self.retries_on_host += 1;
+            self.pause(config)
+        } else if self.host + 1 < config.hosts.len() {
+            (self.host, self.retries_on_host) = (self.host + 1, 0);
+            Next::TryAfter(Duration::ZERO)
+        } else if self.failures.iter().any(hopeless) {
+            Next::GiveUp
+        } else {
+            self.next_pass(config)
+        };
+        (next, is_news)
+    }
+
+    fn next_pass(&mut self, config: &Config) -> Next {
+        match &mut self.passes_left {
+            Retries::Count(0) => return Next::GiveUp,
+            Retries::Count(left) => *left -= 1,
+            Retries::Forever => {}
+        }
+        (self.host, self.retries_on_host) = (0, 0);
+        self.pause(config)
+    }
+
+    /// Between half of the current delay and all of it, so that clients do not return in step.
+    fn pause(&mut self, config: &Config) -> Next {
+        let doubled = config
+            .reconnect_delay
+            .saturating_mul(2_u32.saturating_pow(self.pauses));
+        let half = doubled.min(config.reconnect_max_delay) / 2;
+        self.pauses = self.pauses.saturating_add(1);
+        Next::TryAfter(half.saturating_add(half.mul_f64(self.random.f64())))
+    }
+
+    pub(super) fn error(&self, config: &Config) -> ConnectError {
+        let hosts = config.hosts.iter().map(Host::to_string);
+        ConnectError {
+            attempts: hosts.zip(self.failures.iter().cloned()).collect(),
+        }
+    }
+}
+
+fn needs_other_settings(cause: &Cause) -> bool {
+    match cause {
+        Cause::Refused(refusal) => {
+            refusal.code < 500 && !refusal.says("standby") && !refusal.says(NAME_IN_USE)
+        }
+        Cause::Unsupported(_) => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,168 @@
+//! The reactor's table of requests in flight. Each ends exactly once.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use spinwire_runtime::Nanos;
+
+use super::{RequestId, Started};
+use crate::dispatch::{DispatchQueue, Outcome};
+use crate::shared::Shared;
+use crate::{Message, OwnedMessage, RequestError};
+
+/// Time-outs are found by scanning the table, and this bounds how often.
+const SCAN_INTERVAL: Duration = Duration::from_millis(1);
+
+pub(super) struct Requests {
+    by_slot: Box<[Option<Started>]>,
+    in_flight: usize,
+    /// No later than the first deadline in the table.
+    earliest: Nanos,
+    reply_buffers: ReplyBuffers,
+}
+
+impl Requests {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self {
+            by_slot: vec![None; capacity].into(),
+            in_flight: 0,
+            earliest: Nanos::NEVER,
+            reply_buffers: ReplyBuffers::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_awaiting(&self) -> bool {
+        self.in_flight > 0
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self) -> Nanos {
+        self.earliest
+    }
+
+    #[inline]
+    pub(super) fn adopt_started(&mut self, shared: &Shared) -> usize {
+        let before = self.in_flight;
+        while let Some(request) = shared.requests.next_started() {
+            self.by_slot[request.id.slot()] = Some(request);
+            self.earliest = self.earliest.min(request.deadline);
+            self.in_flight += 1;
+        }
+        self.in_flight - before
+    }
+
+    /// Whether a thread waits for this request, or `None` if it is not in flight.
+    pub(super) fn is_blocking(&self, id: RequestId) -> Option<bool> {
+        let request = (*self.by_slot.get(id.slot())?)?;
+        (request.id == id).then_some(request.blocking)
+    }
+
+    pub(super) fn hand_to_waiter(&mut self, id: RequestId, reply: &Message<'_>, shared: &Shared) {
+        self.remove(id.slot());
+        let reply = OwnedMessage {
+            frame: self.reply_buffers.copy(reply.frame().as_bytes(), shared),
+            received_at: reply.received_at,
+        };
+        shared.requests.post(id, Ok(reply));
+        shared.reply_bell.ring();
+    }
+
+    /// Records what became of the reply to a request that no thread waits for.
+    pub(super) fn settle(
+        &mut self,
+        id: RequestId,
+        outcome: Outcome,
+        shared: &Shared,
+        queue: &mut DispatchQueue,
+    ) {
+        match outcome {
+            Outcome::Taken => drop(self.remove(id.slot())),
+            Outcome::Paused => {}
+            Outcome::Dropped(_) => self.fail(id.slot(), RequestError::Dropped, shared, queue),
+        }
+    }
+
+    pub(super) fn expire(&mut self, now: Nanos, shared: &Shared, queue: &mut DispatchQueue) {
+        let mut earliest = Nanos::NEVER;
+        for slot in 0..self.by_slot.len() {
+            match self.by_slot[slot] {
+                Some(request) if request.deadline <= now => {
+                    shared.counters.request_timeouts.add(1);
+                    self.fail(slot, RequestError::Timeout, shared, queue);
+                }
+                Some(request) => earliest = earliest.min(request.deadline),
+                None => {}
+            }
+        }
+        self.earliest = earliest.max(now + SCAN_INTERVAL);
+    }
+
+    pub(super) fn fail_all(
+        &mut self,
+        error: RequestError,
+        shared: &Shared,
+        queue: &mut DispatchQueue,
+    ) {
+        self.adopt_started(shared);
+        for slot in 0..self.by_slot.len() {
+            self.fail(slot, error, shared, queue);
+        }
+    }
+
+    fn fail(
+        &mut self,
+        slot: usize,
+        error: RequestError,
+        shared: &Shared,
+        queue: &mut DispatchQueue,
+    ) {
+        match self.remove(slot) {
+            Some(request) if request.blocking => {
+                shared.requests.post(request.id, Err(error));
+                shared.reply_bell.ring();
+            }
+            Some(request) => queue.push_failure(request.id, error),
+            None => {}
+        }
+    }
+
+    fn remove(&mut self, slot: usize) -> Option<Started> {
+        let request = self.by_slot[slot].take()?;
+        self.in_flight -= 1;
+        if self.in_flight == 0 {
+            self.earliest = Nanos::NEVER;
+        }
+        Some(request)
+    }
+}
+
+/// Memory for the replies that blocking requests return. A buffer is used again once the replies
+/// cut from it have been dropped, so only replies that are kept cost an allocation.
+#[derive(Default)]
+struct ReplyBuffers(Vec<BytesMut>);
+
+impl ReplyBuffers {
+    const MIN_LEN: usize = 4096;
+    const MAX_BUFFERS: usize = 16;
+
+    fn copy(&mut self, frame: &[u8], shared: &Shared) -> Bytes {
+        if frame.len() > shared.config.receive_buffer_size {
+            return Bytes::copy_from_slice(frame);
+        }
+        let reusable = self
+            .0
+            .iter_mut()
+            .position(|buffer| buffer.try_reclaim(frame.len()));
+        let index = reusable.unwrap_or_else(|| {
+            if self.0.len() == Self::MAX_BUFFERS {
+                self.0.remove(0);
+            }
+            let len = frame.len().next_power_of_two().max(Self::MIN_LEN);
+            self.0.push(BytesMut::with_capacity(len));
+            self.0.len() - 1
+        });
+        self.0[index].extend_from_slice(frame);
+        self.0[index].split().freeze()
+    }
+}

@@ -1,0 +1,146 @@
+//! What a session's handles and its reactor both see.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+
+use crossbeam_queue::SegQueue;
+use spinwire_codec::PreparedDestination;
+use spinwire_runtime::{Budget, Doorbell, WaitStrategy, Waker};
+
+use crate::counters::LiveCounters;
+use crate::dispatch::SideQueue;
+use crate::driver::ReactorId;
+use crate::protocol::{RequestSlots, SubscriptionChange};
+use crate::{CloseReport, Config, Error, State};
+
+/// Where the reactor leaves the result of a command for the thread that waits on it.
+pub(crate) type Answer<T> = Arc<OnceLock<T>>;
+
+/// A request to the reactor. These are rare, and may allocate.
+pub(crate) enum Command {
+    Connect(Answer<Result<(), Error>>),
+    Subscriptions(SubscriptionChange),
+    Disconnect {
+        for_good: bool,
+        report: Answer<CloseReport>,
+    },
+}
+
+/// How far sending has come, for threads that wait for room or for a flush.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct SendProgress {
+    /// Changes whenever a refused send is worth another try.
+    pub(crate) epoch: AtomicU64,
+    /// The send ring's position up to which everything has left the session.
+    pub(crate) flushed: AtomicU64,
+}
+
+pub(crate) struct Shared {
+    /// The settings, with the client name filled in.
+    pub(crate) config: Config,
+    pub(crate) generates_headers: bool,
+    pub(crate) reactor: ReactorId,
+    pub(crate) waker: Waker,
+    pub(crate) commands: SegQueue<Command>,
+    pub(crate) requests: RequestSlots,
+    pub(crate) side_queue: SideQueue,
+    pub(crate) send_budget: Budget,
+    pub(crate) send_progress: SendProgress,
+    pub(crate) counters: LiveCounters,
+    /// Rung when `send_progress` moves.
+    pub(crate) send_bell: Doorbell,
+    /// Rung when there is something to dispatch.
+    pub(crate) dispatch_bell: Doorbell,
+    /// Rung when a blocking request has its outcome.
+    pub(crate) reply_bell: Doorbell,
+    /// Rung when a command has its answer. Nobody needs to spin for that.
+    pub(crate) answer_bell: Doorbell,
+    state: AtomicU8,
+    carries_transport_context: AtomicBool,
+    inbox: RwLock<Option<PreparedDestination>>,
+}
+
+impl Shared {
+    pub(crate) fn new(config: Config, reactor: ReactorId, waker: Waker) -> Self {
+        Self {
+            generates_headers: config.generate_sender_id
+                || config.generate_send_timestamp
+                || config.generate_sequence_number,
+            reactor,
+            waker,
+            commands: SegQueue::new(),
+            requests: RequestSlots::new(config.max_requests),
+            side_queue: SideQueue::default(),
+            send_budget: Budget::new(config.overflow_budget),
+            send_progress: SendProgress::default(),
+            counters: LiveCounters::default(),
+            send_bell: Doorbell::new(config.strategy(config.send_wait)),
+            dispatch_bell: Doorbell::new(config.strategy(config.dispatch_wait)),
+            reply_bell: Doorbell::new(config.strategy(config.dispatch_wait)),
+            answer_bell: Doorbell::new(WaitStrategy::Block),
+            state: AtomicU8::new(State::Down as u8),
+            carries_transport_context: AtomicBool::new(false),
+            inbox: RwLock::new(None),
+            config,
+        }
+    }
+
+    pub(crate) fn send_command(&self, command: Command) {
+        self.commands.push(command);
+        self.waker.wake();
+    }
+
+    pub(crate) fn answer<T>(&self, answer: &Answer<T>, value: T) {
+        // The first answer stands, which is how one failure speaks for a whole batch.
+        let _ = answer.set(value);
+        self.answer_bell.ring();
+    }
+
+    pub(crate) fn state(&self) -> State {
+        const STATES: [State; 4] = [
+            State::Connecting,
+            State::Connected,
+            State::Down,
+            State::Closed,
+        ];
+        STATES[usize::from(self.state.load(Acquire))]
+    }
+
+    /// Every waiter's condition depends on the state, so all are woken.
+    pub(crate) fn set_state(&self, state: State) {
+        self.state.store(state as u8, Release);
+        self.note_send_progress();
+        for bell in [&self.dispatch_bell, &self.reply_bell, &self.answer_bell] {
+            bell.ring();
+        }
+    }
+
+    /// Only the reactor calls this.
+    #[inline]
+    pub(crate) fn note_send_progress(&self) {
+        let epoch = &self.send_progress.epoch;
+        epoch.store(epoch.load(Relaxed) + 1, Release);
+        self.send_bell.ring();
+    }
+
+    /// Takes on what the broker said at login.
+    pub(crate) fn set_broker(&self, inbox: PreparedDestination, carries_transport_context: bool) {
+        *self.inbox.write().unwrap_or_else(PoisonError::into_inner) = Some(inbox);
+        self.carries_transport_context
+            .store(carries_transport_context, Relaxed);
+    }
+
+    pub(crate) fn inbox(&self) -> PreparedDestination {
+        let inbox = self.inbox.read().unwrap_or_else(PoisonError::into_inner);
+        inbox
+            .clone()
+            .expect("no handle is given out before the first login")
+    }
+
+    #[inline]
+    pub(crate) fn carries_transport_context(&self) -> bool {
+        self.carries_transport_context.load(Relaxed)
+    }
+}
