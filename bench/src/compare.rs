@@ -24,7 +24,7 @@ pub(crate) struct Compare {
     rounds: NonZeroUsize,
     /// The timed length of one run, in milliseconds
     #[arg(long, value_name = "MS", default_value_t = 300)]
-    #[arg(value_parser = clap::value_parser!(u64).range(10..=60_000))]
+    #[arg(value_parser = clap::value_parser!(u64).range(10..=5_000))]
     millis: u64,
 }
 

@@ -99,8 +99,7 @@ pub(crate) fn run<C: Client>(case: &Case, length: Duration) -> Result<Sample> {
         client.digest().is_none_or(|digest| digest == expected),
         "the client did not read what the far end sent"
     );
-    drop(client);
-    let counted = far_end.finish()?;
+    let counted = far_end.finish(client)?;
     ensure!(
         counted == sent,
         "the far end counted {counted} of {sent} messages"

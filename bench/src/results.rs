@@ -73,10 +73,7 @@ impl Results {
     pub(crate) fn made_up(name: &str, figures: &[(Side, &[f64])]) -> Self {
         let case = crate::cases::named(name).unwrap();
         let series = figures.iter().map(|&(side, figures)| Series {
-            contender: Contender {
-                side,
-                ..case.contenders[0]
-            },
+            contender: *case.contender(side).unwrap(),
             samples: figures
                 .iter()
                 .map(|&headline| Sample {

@@ -1,6 +1,7 @@
 //! The clients under comparison. To add one, implement [`Client`] and list it here.
 
 mod floor;
+mod native;
 mod vendor;
 
 use std::net::SocketAddr;
@@ -54,6 +55,8 @@ pub(crate) enum Side {
     Spinwire {
         api: &'static str,
     },
+    /// spinwire used another way, shown in the table only.
+    Variant,
     Vendor,
     VendorStock,
     Floor,
@@ -93,14 +96,20 @@ impl Contender {
 
 const RUST: Side = Side::Spinwire { api: "rust" };
 
+const POLLED: Contender = Contender::of::<native::Inline>("spinwire", RUST);
+const FIFTIES: Contender =
+    Contender::of::<native::Inline<50>>("spinwire, flush every 50", Side::Variant);
+const SPINNING: Contender = Contender::of::<native::Detached<true>>("spinwire, spinning", RUST);
+const BLOCKING: Contender =
+    Contender::of::<native::Detached<false>>("spinwire, blocking", Side::Variant);
 const VENDOR: Contender = Contender::of::<vendor::Tuned>("vendor, best", Side::Vendor);
 const STOCK: Contender = Contender::of::<vendor::Stock>("vendor, stock", Side::VendorStock);
 const FLOOR: Contender = Contender::of::<floor::Floor>("floor", Side::Floor);
 
-pub(crate) const INLINE: &[Contender] = &[VENDOR, STOCK, FLOOR];
-pub(crate) const INLINE_PUBLISHERS: &[Contender] = &[VENDOR, STOCK, FLOOR];
-pub(crate) const DETACHED: &[Contender] = &[VENDOR, STOCK, FLOOR];
-pub(crate) const DETACHED_CALLERS: &[Contender] = &[VENDOR, STOCK];
+pub(crate) const INLINE: &[Contender] = &[POLLED, VENDOR, STOCK, FLOOR];
+pub(crate) const INLINE_PUBLISHERS: &[Contender] = &[POLLED, FIFTIES, VENDOR, STOCK, FLOOR];
+pub(crate) const DETACHED: &[Contender] = &[SPINNING, BLOCKING, VENDOR, STOCK, FLOOR];
+pub(crate) const DETACHED_CALLERS: &[Contender] = &[SPINNING, BLOCKING, VENDOR, STOCK];
 pub(crate) const HAND_OFF: &[Contender] = &[
     Contender::in_process("spinwire, one way", RUST, hand_off::through_rings),
     Contender::in_process("floor, one word", Side::Floor, hand_off::through_words),

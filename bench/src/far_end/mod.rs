@@ -55,9 +55,11 @@ impl FarEnd {
         self.answer().map(Duration::from_nanos)
     }
 
-    /// Waits for the client to close, and returns how many messages came from it in all.
-    pub(crate) fn finish(mut self) -> Result<u64> {
+    /// Closes `client`, and returns how many messages came from it in all.
+    pub(crate) fn finish<C>(mut self, client: C) -> Result<u64> {
+        // This first, since a client may wait for the far end to close too.
         drop(self.child.stdin.take());
+        drop(client);
         self.answer()
     }
 
