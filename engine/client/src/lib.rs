@@ -56,3 +56,9 @@ pub use spinwire_codec::{
     StreamWriter, Text, TopicError, TraceContext, Value,
 };
 pub use spinwire_runtime::{PinError, WaitStrategy, pin_to_core};
+
+/// Runs the examples in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/client.md")]
+struct Manual;

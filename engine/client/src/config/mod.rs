@@ -313,3 +313,14 @@ fn unknown_key(key: &str) -> ConfigError {
         nearest: nearest.copied().unwrap_or_default(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_names_every_setting() {
+        let manual = include_str!("../../../../docs/configuration.md");
+        for key in super::Config::KEYS {
+            assert!(manual.contains(&format!("`{key}`")), "{key} is missing");
+        }
+    }
+}

@@ -98,6 +98,8 @@ impl Driver {
         }
         if now >= self.protocol.deadline() {
             work += self.handle_timeout(now, drained, behind);
+        } else {
+            self.grace_ends = None;
         }
         if work > 0 {
             work += self.transmit(turn);

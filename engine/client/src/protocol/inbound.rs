@@ -64,8 +64,7 @@ impl Protocol {
             _ => MAX_FRAME_LEN,
         };
         let mut rest = &bytes[*handled..];
-        let (mut messages, mut discards) = (0, 0);
-        let mut dropped = None;
+        let mut messages = 0;
         let stop = loop {
             let frame = match Frame::split(rest, limit) {
                 Ok(Split::Frame(frame)) => frame,
@@ -82,7 +81,7 @@ impl Protocol {
                 Ok(view) => Message { view, received_at },
                 Err(DecodeError::Rejection) => break self.handle_rejection(frame),
                 Err(error) if error.spoils_only_the_message() => {
-                    dropped = Some(DropReason::Undecodable(error));
+                    self.note_drop(DropReason::Undecodable(error));
                     break Ok(Stop::Interrupted);
                 }
                 Err(error) => break Err(error.into()),
@@ -91,27 +90,25 @@ impl Protocol {
             let outcome = if message.topic().as_bytes().starts_with(b"#") {
                 self.deliver_reserved(frame.as_bytes(), received_at, wire, dispatch)
             } else {
-                dispatch.dispatch(Delivery::Message(message), self.ports(wire))
+                Some(dispatch.dispatch(Delivery::Message(message), self.ports(wire)))
             };
             match outcome {
-                Outcome::Taken => {
-                    messages += 1;
-                    discards += u64::from(message.discard_indication());
-                }
-                Outcome::Paused => {
+                Some(Outcome::Taken) | None => messages += 1,
+                Some(Outcome::Paused) => {
                     *handled -= len;
                     break Ok(Stop::Paused);
                 }
-                Outcome::Dropped(reason) => {
-                    dropped = Some(reason);
+                Some(Outcome::Dropped(reason)) => {
+                    self.note_drop(reason);
                     break Ok(Stop::Interrupted);
                 }
             }
+            if message.discard_indication() {
+                self.note_discard_indication(outcome.is_some());
+                break Ok(Stop::Interrupted);
+            }
         };
-        self.count_delivered(messages, discards);
-        if let Some(reason) = dropped {
-            self.note_drop(reason);
-        }
+        self.shared.counters.messages_received.add(messages as u64);
         match stop {
             Ok(Stop::Interrupted) => (messages + 1, Stop::Interrupted),
             Ok(stop) => (messages, stop),
@@ -132,15 +129,11 @@ impl Protocol {
         }
     }
 
-    #[inline]
-    fn count_delivered(&mut self, messages: usize, discards: u64) {
-        if messages > 0 {
-            // The first of them carried our own mark, if one was due.
-            let ours = u64::from(std::mem::take(&mut self.dropped_last));
-            let counters = &self.shared.counters;
-            counters.messages_received.add(messages as u64);
-            counters.broker_discards.add(discards.saturating_sub(ours));
-        }
+    /// A reply that went to a waiting thread cannot tell the handler, so the next message does.
+    #[cold]
+    fn note_discard_indication(&mut self, reached_handler: bool) {
+        let was_ours = std::mem::replace(&mut self.dropped_last, !reached_handler);
+        self.shared.counters.broker_discards.add((!was_ours).into());
     }
 
     /// A received message will not be delivered. A run of drops raises one event.
@@ -153,6 +146,7 @@ impl Protocol {
     }
 
     /// Delivers a message on a reserved topic, which may be the reply to one of our requests.
+    /// Returns `None` if it went to a waiting thread instead of being dispatched.
     #[inline(never)]
     fn deliver_reserved(
         &mut self,
@@ -160,7 +154,7 @@ impl Protocol {
         received_at: Timestamp,
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
-    ) -> Outcome {
+    ) -> Option<Outcome> {
         let message = Message::reparse(frame, received_at);
         let (request, delivery) = match RequestId::answered_by(&message) {
             None => (None, Delivery::Message(message)),
@@ -169,7 +163,7 @@ impl Protocol {
                 Some(false) => (Some(id), Delivery::Reply(id, Ok(message))),
                 Some(true) => {
                     self.requests.hand_to_waiter(id, &message, &self.shared);
-                    return Outcome::Taken;
+                    return None;
                 }
             },
         };
@@ -178,7 +172,7 @@ impl Protocol {
             self.requests
                 .settle(id, outcome, &self.shared, &mut self.queue);
         }
-        outcome
+        Some(outcome)
     }
 
     #[cold]
