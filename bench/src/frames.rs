@@ -1,5 +1,7 @@
 //! The workload in terms of spinwire's codec.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use spinwire_codec::{Encoder, Frame, MessageView, Outgoing, PreparedDestination, Stamps, Value};
 
@@ -111,10 +113,13 @@ impl Tape {
         self.pending
     }
 
-    /// The front of the queue.
-    pub(crate) fn front(&self) -> &[u8] {
-        let rest = &self.bytes[self.position..];
-        &rest[..self.pending.min(rest.len())]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Where in [`bytes`](Self::bytes) the front of the queue lies.
+    pub(crate) fn front(&self) -> Range<usize> {
+        self.position..self.bytes.len().min(self.position + self.pending)
     }
 
     pub(crate) fn advance(&mut self, written: usize) {
@@ -135,7 +140,7 @@ mod tests {
         let mut played = Vec::<u8>::new();
         while tape.pending() > 0 {
             let written = tape.front().len().min(3001);
-            played.extend(&tape.front()[..written]);
+            played.extend(&tape.bytes()[tape.front()][..written]);
             tape.advance(written);
         }
         let expected = (0..1000).flat_map(|index| encode(messages, index).unwrap());

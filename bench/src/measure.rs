@@ -127,17 +127,18 @@ impl<C: Client> Run<C> {
     fn warm_up(&mut self, task: Task, length: Duration) -> Result<f64> {
         let start = Instant::now();
         let mut count = 4 * BURST;
-        loop {
+        // The best, since a stall in one stretch would otherwise cut the run short.
+        let mut pace = 0.0_f64;
+        while start.elapsed() < length {
             let stretch = Instant::now();
             self.perform(task, count)?;
-            if start.elapsed() >= length {
-                return Ok(match task {
-                    Task::Load { per_second } => per_second as f64,
-                    _ => count as f64 / stretch.elapsed().as_secs_f64(),
-                });
-            }
+            pace = pace.max(count as f64 / stretch.elapsed().as_secs_f64());
             count += count / 2;
         }
+        Ok(match task {
+            Task::Load { per_second } => per_second as f64,
+            _ => pace,
+        })
     }
 
     fn perform(&mut self, task: Task, count: u64) -> Result<Sample> {

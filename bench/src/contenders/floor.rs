@@ -10,8 +10,9 @@ use super::Client;
 use crate::frames::Tape;
 use crate::workload::{Messages, TOPIC};
 
+// Shorter writes make a lower floor.
 const WRITE_LEN: usize = 1 << 20;
-const READ_LEN: usize = 256 << 10;
+const READ_LEN: usize = 1 << 20;
 
 pub(super) struct Floor {
     socket: TcpStream,
@@ -47,7 +48,7 @@ impl Client for Floor {
 
     fn flush(&mut self) -> Result<()> {
         while self.tape.pending() > 0 {
-            match unless_blocked(self.socket.write(self.tape.front()))? {
+            match unless_blocked(self.socket.write(&self.tape.bytes()[self.tape.front()]))? {
                 Some(written) => {
                     self.tape.advance(written);
                     self.writes += 1;

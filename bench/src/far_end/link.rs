@@ -1,10 +1,15 @@
 //! The far end's socket, which spins or blocks until it can go on.
 
+use std::fs::File;
 use std::io::ErrorKind::{ConnectionReset, WouldBlock};
 use std::io::{self, Read, Write};
 use std::mem;
 use std::net::TcpStream;
+use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::time::{Duration, Instant};
+
+use socket2::SockRef;
 
 /// How long the far end waits for a client before it gives up, which also ends a stuck run.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
@@ -29,6 +34,12 @@ impl Link {
     /// The time spent spinning since the last call.
     pub(super) fn take_idle(&mut self) -> Duration {
         mem::take(&mut self.idle)
+    }
+
+    /// Sends some of these bytes of `file`, and returns how many.
+    pub(super) fn send_file(&mut self, file: &File, bytes: Range<usize>) -> io::Result<usize> {
+        let len = NonZeroUsize::new(bytes.len());
+        self.retry(|socket| SockRef::from(socket).sendfile(file, bytes.start, len))
     }
 
     /// Reads the clock only after a refusal, so that an echo is not delayed by it.

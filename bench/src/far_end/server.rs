@@ -1,5 +1,6 @@
 //! The child's side of the far end.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener};
 
@@ -27,7 +28,7 @@ pub(crate) fn serve(case: &Case) -> Result<()> {
     println!("{}", listener.local_addr()?);
     let (socket, _) = listener.accept().context("no client came")?;
     let mut peer = Peer::new(Link::new(socket, case.far_end_blocks)?, case.messages);
-    let mut tape = Tape::new(case.messages, REPLAY_WRITE_LEN)?;
+    let mut replay = Replay::new(case.messages)?;
     peer.log_in()?;
 
     let echoes = matches!(case.task, Task::RoundTrip | Task::Load { .. });
@@ -35,7 +36,7 @@ pub(crate) fn serve(case: &Case) -> Result<()> {
         for count in io::stdin().lines() {
             let count = count?.parse()?;
             match case.task {
-                Task::Receive => peer.replay(&mut tape, count)?,
+                Task::Receive => replay.send(&mut peer.link, count)?,
                 _ => peer.count(count)?,
             }
             println!("{}", peer.link.take_idle().as_nanos());
@@ -44,6 +45,31 @@ pub(crate) fn serve(case: &Case) -> Result<()> {
     while peer.receive(echoes)? {}
     println!("{}", peer.counted);
     Ok(())
+}
+
+/// Frames sent straight from the page cache. Copying them into the socket would cost the far end
+/// more than reading them costs a client, and it is the client that is measured.
+struct Replay {
+    tape: Tape,
+    file: File,
+}
+
+impl Replay {
+    fn new(messages: Messages) -> Result<Self> {
+        let tape = Tape::new(messages, REPLAY_WRITE_LEN)?;
+        let mut file = tempfile::tempfile().context("cannot create a file of frames")?;
+        file.write_all(tape.bytes())?;
+        Ok(Self { tape, file })
+    }
+
+    fn send(&mut self, link: &mut Link, count: u64) -> Result<()> {
+        self.tape.queue(count);
+        while self.tape.pending() > 0 {
+            self.tape
+                .advance(link.send_file(&self.file, self.tape.front())?);
+        }
+        Ok(())
+    }
 }
 
 struct Peer<L> {
@@ -94,14 +120,6 @@ impl<L: Read + Write> Peer<L> {
             "the client sent {} messages too many",
             self.counted - total
         );
-        Ok(())
-    }
-
-    fn replay(&mut self, tape: &mut Tape, count: u64) -> Result<()> {
-        tape.queue(count);
-        while tape.pending() > 0 {
-            tape.advance(self.link.write(tape.front())?);
-        }
         Ok(())
     }
 
