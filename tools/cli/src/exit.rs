@@ -1,0 +1,41 @@
+//! Exit statuses.
+
+use std::process::ExitCode;
+
+use crate::output::ClosedPipe;
+
+/// `EX_USAGE` of `sysexits.h`.
+const USAGE: u8 = 64;
+/// What a shell reports for a program that `SIGPIPE` ended.
+const CLOSED_PIPE: u8 = 141;
+
+/// A mistake in the arguments that their parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(String);
+
+impl Usage {
+    pub(crate) fn new(mistake: impl std::fmt::Display) -> Self {
+        Self(format!("{mistake:#}"))
+    }
+}
+
+/// Prints the help, the version or the mistake that parsing ended in.
+pub(crate) fn after_parsing(outcome: &clap::Error) -> ExitCode {
+    match (outcome.print(), outcome.use_stderr()) {
+        (_, true) => USAGE.into(),
+        (Ok(()), false) => ExitCode::SUCCESS,
+        (Err(_), false) => ExitCode::FAILURE,
+    }
+}
+
+pub(crate) fn after_command(outcome: anyhow::Result<()>) -> ExitCode {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<ClosedPipe>() => CLOSED_PIPE.into(),
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::from(if error.is::<Usage>() { USAGE } else { 1 })
+        }
+    }
+}

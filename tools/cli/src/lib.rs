@@ -1,1 +1,0 @@
-//! The spinwire command line.

@@ -1,0 +1,166 @@
+//! Subscribing and taking messages until a count or a silence, for `sub` and `reply`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use spinwire::{Context, Event, Handler, Message, Receiver};
+
+use crate::{logger, options};
+
+/// The least time between two notes that the broker has discarded messages.
+const NOTE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub(crate) struct Listen {
+    /// Subscribe to this topic filter; may repeat
+    ///
+    /// `*` ends a level and matches the rest of it, and a last level `>` matches one or more
+    /// levels. `#share/GROUP/FILTER` shares the messages among a group.
+    #[arg(short, long = "topic", value_name = "FILTER", required = true)]
+    #[arg(value_parser = options::filter)]
+    topics: Vec<String>,
+
+    /// Stop after this many messages
+    #[arg(short = 'n', long, value_name = "N")]
+    pub(crate) count: Option<u64>,
+
+    /// Stop after this much silence, which is a failure only if --count was not reached
+    #[arg(long, value_name = "SECS", value_parser = options::duration)]
+    timeout: Option<Duration>,
+}
+
+/// What a command does with its messages.
+pub(crate) trait Consumer {
+    /// An error ends the command.
+    fn take(&mut self, message: &Message<'_>, context: &mut Context<'_>) -> Result<Taken>;
+
+    /// No message is waiting.
+    fn idle(&mut self) -> Result<()>;
+}
+
+pub(crate) enum Taken {
+    Counted,
+    /// The message was not meant for this command.
+    Ignored,
+    /// The message could not be handled, which makes the command fail once it ends.
+    Failed(anyhow::Error),
+}
+
+impl Listen {
+    pub(crate) fn run(&self, mut receiver: Receiver, consumer: impl Consumer) -> Result<()> {
+        receiver.session().subscribe_all(&self.topics)?;
+        logger::say("ready");
+        let mut tally = Tally {
+            consumer,
+            wanted: self.count.unwrap_or(u64::MAX),
+            counted: 0,
+            failed: 0,
+            heard: true,
+            gaps: 0,
+            noted_at: None,
+            fatal: None,
+        };
+        self.drain(&mut receiver, &mut tally)?;
+        tally.consumer.idle()?;
+        if tally.gaps > 1 {
+            log::warn!("messages were discarded at {} points in all", tally.gaps);
+        }
+        if let Some(error) = tally.fatal {
+            return Err(error);
+        }
+        if let Some(count) = self.count.filter(|&count| tally.counted < count) {
+            bail!("timed out after {} of {count} messages", tally.counted);
+        }
+        ensure!(tally.failed == 0, "messages skipped: {}", tally.failed);
+        Ok(())
+    }
+
+    fn drain(&self, receiver: &mut Receiver, tally: &mut Tally<impl Consumer>) -> Result<()> {
+        let timeout = self.timeout.unwrap_or(Duration::MAX);
+        let mut silent_since = Instant::now();
+        while !tally.is_done() {
+            if receiver.poll_with(tally) > 0 {
+                continue;
+            }
+            tally.consumer.idle()?;
+            // Events are not messages, so they do not end a silence.
+            if std::mem::take(&mut tally.heard) {
+                silent_since = Instant::now();
+            }
+            if !receiver.wait(timeout.saturating_sub(silent_since.elapsed())) {
+                ensure!(
+                    receiver.session().state() != spinwire::State::Closed,
+                    "the session has closed"
+                );
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Tally<C> {
+    consumer: C,
+    wanted: u64,
+    counted: u64,
+    failed: u64,
+    /// Whether a message came since the last wait.
+    heard: bool,
+    /// The messages that came with the discard indication.
+    gaps: u64,
+    noted_at: Option<Instant>,
+    fatal: Option<anyhow::Error>,
+}
+
+impl<C> Tally<C> {
+    fn is_done(&self) -> bool {
+        self.counted == self.wanted || self.fatal.is_some()
+    }
+
+    #[cold]
+    fn note_gap(&mut self) {
+        self.gaps += 1;
+        if self.noted_at.is_none_or(|at| at.elapsed() >= NOTE_INTERVAL) {
+            self.noted_at = Some(Instant::now());
+            let counted = self.counted;
+            log::warn!(
+                "messages were discarded after message {counted}: this subscriber is too slow"
+            );
+        }
+    }
+}
+
+impl<C: Consumer> Handler for Tally<C> {
+    fn on_message(&mut self, message: &Message<'_>, context: &mut Context<'_>) {
+        if self.is_done() {
+            return;
+        }
+        self.heard = true;
+        if message.discard_indication() {
+            self.note_gap();
+        }
+        match self.consumer.take(message, context) {
+            Ok(Taken::Counted) => self.counted += 1,
+            Ok(Taken::Ignored) => {}
+            Ok(Taken::Failed(reason)) => {
+                self.failed += 1;
+                log::warn!("skipped a message to {:?}: {reason:#}", message.topic());
+            }
+            Err(error) => self.fatal = Some(error),
+        }
+    }
+
+    /// The library logs every event, though a reconnect only as information.
+    fn on_event(&mut self, event: &Event<'_>, _: &mut Context<'_>) {
+        match event {
+            _ if self.is_done() => {}
+            Event::Reconnected { .. } if !log::log_enabled!(log::Level::Info) => {
+                log::warn!("{event}; messages published meanwhile were missed");
+            }
+            Event::Down { .. } | Event::SubscriptionFailed { .. } => {
+                self.fatal = Some(anyhow!("{event}"));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Running the binary, with a time limit on every wait.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::Value;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_spinwire"));
+    command.args(args).env_clear();
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+/// Runs to the end with `input` on standard input.
+pub(crate) fn run(args: &[&str], input: impl AsRef<[u8]>) -> Outcome {
+    let mut process = Process::start(args);
+    process.feed(input);
+    process.finish()
+}
+
+/// A running command, which is killed if it is dropped.
+pub(crate) struct Process {
+    child: Child,
+    stdout: Receiver<Vec<u8>>,
+    stderr: Receiver<Vec<u8>>,
+}
+
+impl Process {
+    pub(crate) fn start(args: &[&str]) -> Self {
+        Self::spawn(&mut command(args))
+    }
+
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let mut child = command.spawn().unwrap();
+        Self {
+            stdout: lines_of(child.stdout.take()),
+            stderr: lines_of(child.stderr.take()),
+            child,
+        }
+    }
+
+    pub(crate) fn feed(&mut self, input: impl AsRef<[u8]>) {
+        // A command that stops early closes its end, and its outcome says why.
+        let _ = self.child.stdin.as_ref().unwrap().write_all(input.as_ref());
+    }
+
+    pub(crate) fn stdout_line(&self) -> String {
+        text_of(next(&self.stdout).expect("standard output ended"))
+    }
+
+    /// Closes standard input and waits for the end. Lines that were already taken are left out.
+    pub(crate) fn finish(mut self) -> Outcome {
+        drop(self.child.stdin.take());
+        let rest = |lines| std::iter::from_fn(|| next(lines)).flatten().collect();
+        Outcome {
+            stdout: rest(&self.stdout),
+            stderr: text_of(rest(&self.stderr)),
+            status: self.child.wait().unwrap().code(),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn lines_of(pipe: Option<impl Read + Send + 'static>) -> Receiver<Vec<u8>> {
+    let (sender, receiver) = mpsc::channel();
+    if let Some(mut pipe) = pipe.map(BufReader::new) {
+        thread::spawn(move || {
+            let mut line = Vec::new();
+            while pipe.read_until(b'\n', &mut line).unwrap() > 0
+                && sender.send(std::mem::take(&mut line)).is_ok()
+            {}
+        });
+    }
+    receiver
+}
+
+fn next(lines: &Receiver<Vec<u8>>) -> Option<Vec<u8>> {
+    let line = lines.recv_timeout(PATIENCE);
+    assert_ne!(line, Err(RecvTimeoutError::Timeout), "the command hangs");
+    line.ok()
+}
+
+fn text_of(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap().trim_end().to_owned()
+}
+
+#[must_use]
+pub(crate) struct Outcome {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: Vec<u8>,
+    pub(crate) stderr: String,
+}
+
+impl Outcome {
+    /// Checks for status 0 and nothing on standard error.
+    #[track_caller]
+    pub(crate) fn succeeded(&self) -> &Self {
+        assert_eq!((self.status, &*self.stderr), (Some(0), ""));
+        self
+    }
+
+    /// Checks the status, and that standard error has these words.
+    #[track_caller]
+    pub(crate) fn ended(&self, status: i32, words: &str) -> &Self {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        assert!(
+            self.stderr.contains(words),
+            "no {words:?} in: {}",
+            self.stderr
+        );
+        self
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        str::from_utf8(&self.stdout).unwrap()
+    }
+
+    pub(crate) fn json(&self) -> Vec<Value> {
+        json_lines(self.text())
+    }
+}
+
+pub(crate) fn json_lines(text: &str) -> Vec<Value> {
+    let values = text.lines().map(serde_json::from_str);
+    values.map(Result::unwrap).collect()
+}
