@@ -1,0 +1,67 @@
+"""The vendor's Python API, used as its samples do."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from solace.messaging.config.solace_properties import (
+    authentication_properties,
+    service_properties,
+    transport_layer_properties,
+)
+from solace.messaging.messaging_service import MessagingService
+from solace.messaging.resources.share_name import ShareName
+from solace.messaging.resources.topic_subscription import TopicSubscription
+
+from peers import PATIENCE
+
+PATIENCE_MS = PATIENCE * 1000
+
+
+class Client:
+    """A messaging service, and the publishers and receivers that end with it."""
+
+    def __init__(self, url: str, properties: dict[str, Any] | None = None) -> None:
+        required = {
+            transport_layer_properties.HOST: url,
+            service_properties.VPN_NAME: "default",
+            authentication_properties.SCHEME_BASIC_USER_NAME: "tester",
+            authentication_properties.SCHEME_BASIC_PASSWORD: "",
+        }
+        builder = MessagingService.builder().from_properties(required | (properties or {}))
+        self.service = builder.build()
+        self._started = ExitStack()
+
+    def wait_until_ready(self) -> None:
+        self.service.connect()
+        self._started.callback(self.service.disconnect)
+
+    def close(self) -> None:
+        self._started.close()
+
+    def _start(self, built: Any) -> Any:
+        built.start()
+        self._started.callback(built.terminate, PATIENCE_MS)
+        return built
+
+    def publisher(self) -> Any:
+        return self._start(self.service.create_direct_message_publisher_builder().build())
+
+    def receiver(self, topic: str, share: str | None = None) -> Any:
+        builder = self.service.create_direct_message_receiver_builder()
+        builder.with_subscriptions([TopicSubscription.of(topic)])
+        return self._start(builder.build(ShareName.of(share) if share else None))
+
+    def requester(self) -> Any:
+        builder = self.service.request_reply().create_request_reply_message_publisher_builder()
+        return self._start(builder.build())
+
+    def replier(self, topic: str) -> Any:
+        builder = self.service.request_reply().create_request_reply_message_receiver_builder()
+        return self._start(builder.build(TopicSubscription.of(topic)))
+
+
+def receive(receiver: Any) -> Any:
+    received = receiver.receive_message(PATIENCE_MS)
+    if received is None:
+        raise TimeoutError("the vendor's receiver got nothing")
+    return received
