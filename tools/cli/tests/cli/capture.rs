@@ -122,7 +122,7 @@ fn pcapng(link: u32, packets: &[Vec<u8>]) -> Vec<u8> {
 }
 
 fn decode(packets: &[Vec<u8>]) -> Outcome {
-    run(&["decode", "--json"], pcap(RAW_IP, packets))
+    run("decode --json", pcap(RAW_IP, packets))
 }
 
 /// The frames, without where they were seen.
@@ -163,7 +163,7 @@ fn every_link_type_is_read_in_both_formats_and_both_ip_versions() {
                 .iter_mut()
                 .for_each(|ip| *ip = [&header[..], ip].concat());
             for file in [pcap(link, &packets), pcapng(link, &packets)] {
-                let outcome = run(&["decode", "--json"], file);
+                let outcome = run("decode --json", file);
                 assert_decoded(&frames(outcome.succeeded()), &records);
                 let sighting = json!({
                     "packet": 3,
@@ -246,7 +246,7 @@ fn a_missing_end_is_reported() {
     );
 
     let file = pcap(RAW_IP, &packets);
-    let outcome = run(&["decode", "--json"], &file[..file.len() - 1]);
+    let outcome = run("decode --json", &file[..file.len() - 1]);
     assert_decoded(
         &frames(outcome.ended(1, "the capture is cut short")),
         &records[..4],
@@ -284,7 +284,7 @@ fn other_traffic_is_skipped() {
 
 #[test]
 fn an_unsupported_link_type_is_named() {
-    run(&["decode"], pcap(105, &[CLIENT.syn()])).ended(1, "link type 105");
+    run("decode", pcap(105, &[CLIENT.syn()])).ended(1, "link type 105");
 }
 
 #[test]
@@ -297,7 +297,7 @@ fn a_damaged_capture_never_crashes_the_decoder() {
             let at = random.usize(..file.len());
             file[at] = random.u8(..);
         }
-        let outcome = run(&["decode"], file);
+        let outcome = run("decode", file);
         assert!(matches!(outcome.status, Some(0 | 1)), "{}", outcome.stderr);
     }
 }

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::process::{Process, json_lines, run};
+use crate::process::{Process, command, json_lines, run};
 
 const KEEPALIVE: &str = "038b00010000000c0000000c";
-const HEX_JSON: &[&str] = &["decode", "--hex", "--json"];
+const HEX_JSON: &str = "decode --hex --json";
 
 /// The recorded frames whose payload is, or is not, compressed.
 pub(crate) fn recorded(compressed: bool) -> Vec<Value> {
@@ -73,15 +73,14 @@ fn hex_is_read_as_other_tools_write_it() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let text = "\u{feff}03 8B 00 01 0000000C 0000000C\r\n 03:8b:00:01:00:00:00:0c:00:00:00:0c";
     std::fs::write(&file, format!("{text}\n0x{KEEPALIVE}")).unwrap();
-    let outcome = run(&["decode", "--hex", file.path().to_str().unwrap()], "");
+    let outcome = Process::spawn(command("decode --hex").arg(file.path())).finish();
     let expected = [1, 2, 3].map(|line| format!("line {line}: keepalive, 12 bytes\n"));
     assert_eq!(outcome.succeeded().text(), expected.concat());
 }
 
 #[test]
 fn a_line_is_answered_before_the_next_arrives() {
-    let mut decode = Process::start(HEX_JSON);
-    decode.feed("030900010000000c0000000e0102\n03");
+    let decode = Process::start(HEX_JSON).fed("030900010000000c0000000e0102\n03");
     let expected = r#"{"type":"unknown","protocol":9,"body":"0102"}"#;
     assert_eq!(decode.stdout_line(), expected);
 }
@@ -90,7 +89,7 @@ fn a_line_is_answered_before_the_next_arrives() {
 fn the_readable_form_hides_secrets_and_escapes_control_characters() {
     let clear_screen = "038d00ff000000140000001898081b5b324a9b001b5b324a";
     let outcome = run(
-        &["decode", "--hex"],
+        "decode --hex",
         hex_lines(&recorded(false)) + "\n" + clear_screen,
     );
     let text = outcome.succeeded().text();
@@ -118,10 +117,7 @@ fn the_readable_form_hides_secrets_and_escapes_control_characters() {
 fn a_raw_stream_is_decoded_up_to_where_it_breaks_off() {
     let records = recorded(false);
     let mut stream = stream_of(&records);
-    assert_decoded(
-        &run(&["decode", "--json"], &stream).succeeded().json(),
-        &records,
-    );
+    assert_decoded(&run("decode --json", &stream).succeeded().json(), &records);
 
     let cut = format!(
         "offset {}: the input ends 2 bytes into a frame",
@@ -129,13 +125,13 @@ fn a_raw_stream_is_decoded_up_to_where_it_breaks_off() {
     );
     stream.extend([3, 0x8d]);
     assert_decoded(
-        &run(&["decode", "--json"], &stream).ended(1, &cut).json(),
+        &run("decode --json", &stream).ended(1, &cut).json(),
         &records,
     );
 }
 
 #[test]
 fn the_wrong_input_is_named() {
-    run(&["decode"], KEEPALIVE).ended(1, "add --hex");
-    run(&["decode", "/no/such/file"], "").ended(1, "cannot open /no/such/file");
+    run("decode", KEEPALIVE).ended(1, "add --hex");
+    run("decode /no/such/file", "").ended(1, "cannot open /no/such/file");
 }

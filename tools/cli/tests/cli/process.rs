@@ -6,13 +6,15 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
-pub(crate) fn command(args: &[&str]) -> Command {
+/// `words` are split at spaces.
+pub(crate) fn command(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_spinwire"));
-    command.args(args).env_clear();
+    command.args(words.split_whitespace()).env_clear();
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -21,10 +23,8 @@ pub(crate) fn command(args: &[&str]) -> Command {
 }
 
 /// Runs to the end with `input` on standard input.
-pub(crate) fn run(args: &[&str], input: impl AsRef<[u8]>) -> Outcome {
-    let mut process = Process::start(args);
-    process.feed(input);
-    process.finish()
+pub(crate) fn run(words: &str, input: impl AsRef<[u8]>) -> Outcome {
+    Process::start(words).fed(input).finish()
 }
 
 /// A running command, which is killed if it is dropped.
@@ -35,8 +35,8 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub(crate) fn start(args: &[&str]) -> Self {
-        Self::spawn(&mut command(args))
+    pub(crate) fn start(words: &str) -> Self {
+        Self::spawn(&mut command(words))
     }
 
     pub(crate) fn spawn(command: &mut Command) -> Self {
@@ -48,9 +48,23 @@ impl Process {
         }
     }
 
-    pub(crate) fn feed(&mut self, input: impl AsRef<[u8]>) {
+    pub(crate) fn fed(self, input: impl AsRef<[u8]>) -> Self {
         // A command that stops early closes its end, and its outcome says why.
         let _ = self.child.stdin.as_ref().unwrap().write_all(input.as_ref());
+        self
+    }
+
+    pub(crate) fn ready(self) -> Self {
+        assert_eq!(self.stderr_line(), "ready");
+        self
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn stderr_line(&self) -> String {
+        text_of(next(&self.stderr).expect("standard error ended"))
     }
 
     pub(crate) fn stdout_line(&self) -> String {
@@ -99,7 +113,6 @@ fn text_of(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes).unwrap().trim_end().to_owned()
 }
 
-#[must_use]
 pub(crate) struct Outcome {
     pub(crate) status: Option<i32>,
     pub(crate) stdout: Vec<u8>,
