@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use spinwire::{Context, Event, Handler, Message, Receiver};
+use spinwire::{Context, Event, Handler, Message, Receiver, State};
 
 use crate::{logger, options};
 
@@ -89,7 +89,7 @@ impl Listen {
             }
             if !receiver.wait(timeout.saturating_sub(silent_since.elapsed())) {
                 ensure!(
-                    receiver.session().state() != spinwire::State::Closed,
+                    receiver.session().state() != State::Closed,
                     "the session has closed"
                 );
                 break;
@@ -158,7 +158,7 @@ impl<C: Consumer> Handler for Tally<C> {
                 log::warn!("{event}; messages published meanwhile were missed");
             }
             Event::Down { .. } | Event::SubscriptionFailed { .. } => {
-                self.fatal = Some(anyhow!("{event}"));
+                self.fatal = Some(anyhow!("cut off after {} messages", self.counted));
             }
             _ => {}
         }

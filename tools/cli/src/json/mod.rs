@@ -61,11 +61,14 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
     parsed.map_err(|error| {
         let cause = error.to_string().replace(" at line 1 column", " at column");
         // Tracking the path is slow, so only a line that has failed pays for it.
-        match serde_path_to_error::deserialize::<_, T>(&mut deserializer(line)) {
-            Err(located) if located.path().iter().len() > 0 => {
-                anyhow!("{}: {cause}", located.path())
-            }
-            _ => anyhow!(cause),
+        let located = serde_path_to_error::deserialize::<_, T>(&mut deserializer(line)).err();
+        let path = located
+            .map(|error| error.path().to_string())
+            .unwrap_or_default();
+        // The root is `.`, and a key that could not be read is `?`.
+        match path.trim_end_matches(['.', '?']) {
+            "" => anyhow!(cause),
+            path => anyhow!("{path}: {cause}"),
         }
     })
 }
