@@ -3,6 +3,7 @@
 use core::fmt;
 
 use crate::parameter::{REQUIRED, id};
+use crate::wire::{Cursor, Sink};
 use crate::{MAX_TOPIC_LEN, Text, TopicError, validate_topic};
 
 const QUEUE_PREFIX: &[u8] = b"#P2P/QUE/";
@@ -66,35 +67,69 @@ impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Destination<'a> {
     }
 }
 
-/// A destination that has been checked and encoded once, for publishing to many times.
-#[derive(Clone, PartialEq, Eq)]
-pub struct PreparedDestination {
-    /// The header parameter: type, length, topic, NUL.
-    parameter: [u8; 256],
+/// A destination whose name has been checked, as an [`Encoder`](crate::Encoder) takes it.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckedDestination<'a> {
+    /// The two parts of the topic on the wire.
+    prefix: &'static [u8],
+    name: &'a [u8],
 }
 
-impl PreparedDestination {
-    const FRAMING_LEN: usize = 3;
-
-    /// Checks and encodes `destination`.
-    #[inline]
-    pub fn new(destination: Destination<'_>) -> Result<Self, TopicError> {
+impl<'a> CheckedDestination<'a> {
+    /// Checks `destination`.
+    #[inline(always)]
+    pub fn new(destination: Destination<'a>) -> Result<Self, TopicError> {
         let name = destination.name().as_bytes();
         validate_topic(name)?;
         let prefix = match destination {
             Destination::Queue(_) if !destination.is_temporary() => QUEUE_PREFIX,
             _ => &[],
         };
-        let len = prefix.len() + name.len();
-        if len > MAX_TOPIC_LEN {
-            return Err(TopicError::TooLong(len));
+        match prefix.len() + name.len() {
+            len if len > MAX_TOPIC_LEN => Err(TopicError::TooLong(len)),
+            _ => Ok(Self { prefix, name }),
         }
-        let mut parameter = [0; 256];
-        parameter[0] = REQUIRED | id::TOPIC;
-        parameter[1] = (len + Self::FRAMING_LEN) as u8;
-        parameter[2..][..prefix.len()].copy_from_slice(prefix);
-        parameter[2 + prefix.len()..][..name.len()].copy_from_slice(name);
-        Ok(Self { parameter })
+    }
+
+    #[inline(always)]
+    pub(crate) fn write(self, out: &mut impl Sink) {
+        let len = self.prefix.len() + self.name.len() + 3;
+        out.put_all([
+            &[REQUIRED | id::TOPIC, len as u8],
+            self.prefix,
+            self.name,
+            &[0],
+        ]);
+    }
+}
+
+impl<'a> From<&'a PreparedDestination> for CheckedDestination<'a> {
+    #[inline(always)]
+    fn from(prepared: &'a PreparedDestination) -> Self {
+        Self {
+            prefix: &[],
+            name: prepared.wire_topic(),
+        }
+    }
+}
+
+/// A destination that has been checked and encoded once, for publishing to many times. It holds no
+/// allocation.
+#[derive(Clone, PartialEq, Eq)]
+pub struct PreparedDestination {
+    /// As long as `len` can count, which spares a bounds check.
+    topic: [u8; u8::MAX as usize],
+    len: u8,
+}
+
+impl PreparedDestination {
+    /// Checks and encodes `destination`.
+    pub fn new(destination: Destination<'_>) -> Result<Self, TopicError> {
+        let CheckedDestination { prefix, name } = CheckedDestination::new(destination)?;
+        let mut topic = [0; _];
+        Cursor::new(&mut topic).put_all([prefix, name]);
+        let len = (prefix.len() + name.len()) as u8;
+        Ok(Self { topic, len })
     }
 
     /// Prepares the topic with this name.
@@ -109,12 +144,12 @@ impl PreparedDestination {
 
     /// The destination that was prepared.
     pub fn destination(&self) -> Destination<'_> {
-        Destination::from_wire_topic(Text::without_nul(&self.parameter()[2..]))
+        Destination::from_wire_topic(Text::from_bytes(self.wire_topic()))
     }
 
     #[inline(always)]
-    pub(crate) fn parameter(&self) -> &[u8] {
-        &self.parameter[..usize::from(self.parameter[1])]
+    fn wire_topic(&self) -> &[u8] {
+        &self.topic[..self.len.into()]
     }
 }
 

@@ -190,9 +190,9 @@ pub(crate) fn write_control<S: Sink>(
 ) {
     const HOP_LIMIT: u8 = 1;
     let header = out.open([VERSION, protocol_byte, 0, HOP_LIMIT]);
-    out.put([0; 4]);
+    let frame_len = out.hole(&[]);
     parameters(out);
     out.close(header);
     body(out);
-    out.patch(FIXED_HEADER_LEN - 4, out.position() as u32);
+    S::fill(frame_len, out.position());
 }

@@ -39,7 +39,7 @@ pub use control::{
     LoginResponse, Rejection, Response, Subscription, SubscriptionAction, SubscriptionResponse,
     SubscriptionTarget,
 };
-pub use destination::{Destination, PreparedDestination};
+pub use destination::{CheckedDestination, Destination, PreparedDestination};
 pub use error::{DecodeError, EncodeError, TopicError};
 pub use frame::{Frame, Protocol, Split};
 pub use message::{

@@ -81,6 +81,23 @@ impl<'a> Parameters<'a> {
     }
 
     #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Takes the next parameter if it is a standard one with this id, whole and in the short form.
+    #[inline(always)]
+    pub(crate) fn next_if(&mut self, id: u8) -> Option<&'a [u8]> {
+        let &[first_byte, len @ 2..=255, ..] = self.0 else {
+            return None;
+        };
+        if first_byte & 0x3f != id {
+            return None;
+        }
+        Some(&self.0.split_off(..len.into())?[2..])
+    }
+
+    #[inline(always)]
     pub(crate) fn next(&mut self) -> Result<Option<Parameter<'a>>, DecodeError> {
         const WHAT: &str = "header parameter";
         let rest = &mut self.0;

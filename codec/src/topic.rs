@@ -8,9 +8,22 @@ pub fn validate_topic(topic: &[u8]) -> Result<(), TopicError> {
     match topic.len() {
         0 => Err(TopicError::Empty),
         len if len > MAX_TOPIC_LEN => Err(TopicError::TooLong(len)),
-        // No early exit, so that the compiler can vectorise the search.
-        _ if topic.iter().fold(false, |nul, &byte| nul | (byte == 0)) => Err(TopicError::Nul),
+        _ if has_nul(topic) => Err(TopicError::Nul),
         _ => Ok(()),
+    }
+}
+
+/// Looks at eight bytes a step, the last of them overlapping, which suits text as short as a topic.
+#[inline]
+fn has_nul(text: &[u8]) -> bool {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let in_word = |bytes: &[u8; 8]| {
+        let word = u64::from_ne_bytes(*bytes);
+        word.wrapping_sub(ONES) & !word & (ONES << 7) != 0
+    };
+    match text.last_chunk() {
+        Some(last) => in_word(last) || text.as_chunks().0.iter().any(in_word),
+        None => text.contains(&0),
     }
 }
 

@@ -3,6 +3,8 @@
 //! Each encoder is one function, generic over [`Sink`]. It runs once on a [`Measure`], which
 //! counts and validates, and then on a [`Cursor`], which writes. So size and bytes cannot disagree.
 
+use core::mem;
+
 use crate::{DecodeError, EncodeError};
 
 /// Splits `len` bytes off the front of `rest`.
@@ -75,48 +77,59 @@ pub(crate) fn short_uint(bytes: &[u8]) -> usize {
 }
 
 /// Where an encoder puts its bytes.
-pub trait Sink: Sized {
+pub trait Sink: Default {
+    /// Four bytes that were passed over, to be filled in later.
+    type Hole;
+
     /// The number of bytes passed so far.
     fn position(&self) -> usize;
 
-    /// Appends bytes whose number is known at compile time.
-    fn put<const N: usize>(&mut self, bytes: [u8; N]);
-
-    /// Appends any number of bytes.
-    fn put_slice(&mut self, bytes: &[u8]);
+    /// Appends several parts. One call checks for room once.
+    fn put_all<const N: usize>(&mut self, parts: [&[u8]; N]);
 
     /// Leaves `len` bytes for someone else to fill.
     fn skip(&mut self, len: usize);
 
-    /// Overwrites four bytes that were passed earlier.
-    fn patch(&mut self, at: usize, value: u32);
+    /// Appends `prefix`, and passes over the four bytes after it.
+    fn hole(&mut self, prefix: &[u8]) -> Self::Hole;
+
+    /// Fills a hole with a big-endian number.
+    fn fill(hole: Self::Hole, value: usize);
 
     /// Notes that the input cannot be encoded.
     fn refuse(&mut self, error: EncodeError);
 
+    /// Appends bytes whose number is known at compile time.
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, bytes: [u8; N]) {
+        self.put_all([&bytes]);
+    }
+
+    /// Appends any number of bytes.
+    #[inline(always)]
+    fn put_slice(&mut self, bytes: &[u8]) {
+        self.put_all([bytes]);
+    }
+
     /// Appends `bytes` and a NUL.
     #[inline(always)]
     fn put_cstring(&mut self, bytes: &[u8]) {
-        self.put_slice(bytes);
-        self.put([0]);
+        self.put_all([bytes, &[0]]);
     }
 
     /// Appends `prefix` and a place for a u32 length, which [`close`](Self::close) fills in.
     #[inline(always)]
-    fn open<const N: usize>(&mut self, prefix: [u8; N]) -> Open {
-        let start = self.position();
-        self.put(prefix);
-        self.put([0; 4]);
+    fn open<const N: usize>(&mut self, prefix: [u8; N]) -> Open<Self> {
         Open {
-            start,
-            length_at: start + N,
+            start: self.position(),
+            length: self.hole(&prefix),
         }
     }
 
     /// Ends a part whose length counts its prefix, the length itself and all that followed.
     #[inline(always)]
-    fn close(&mut self, open: Open) {
-        self.patch(open.length_at, (self.position() - open.start) as u32);
+    fn close(&mut self, open: Open<Self>) {
+        Self::fill(open.length, self.position() - open.start);
     }
 
     /// Refuses a `field` that is longer than `limit`.
@@ -126,14 +139,26 @@ pub trait Sink: Sized {
             self.refuse(EncodeError::TooLong { field, len, limit });
         }
     }
+
+    /// Lends the sink to a function that is not inlined. Only a copy has its address taken, so the
+    /// sink itself stays in registers on the paths that do not come here.
+    #[inline(always)]
+    fn lend(&mut self, write: impl FnOnce(&mut Self)) {
+        let mut copy = mem::take(self);
+        write(&mut copy);
+        *self = copy;
+    }
 }
 
 /// A part whose length is not yet written.
 #[must_use]
-#[derive(Debug)]
-pub struct Open {
+#[expect(
+    missing_debug_implementations,
+    reason = "it is public only for a sealed trait"
+)]
+pub struct Open<S: Sink> {
     start: usize,
-    length_at: usize,
+    length: S::Hole,
 }
 
 /// Counts bytes and keeps the first refusal.
@@ -159,19 +184,16 @@ impl Measure {
 }
 
 impl Sink for Measure {
+    type Hole = ();
+
     #[inline(always)]
     fn position(&self) -> usize {
         self.len
     }
 
     #[inline(always)]
-    fn put<const N: usize>(&mut self, _: [u8; N]) {
-        self.len += N;
-    }
-
-    #[inline(always)]
-    fn put_slice(&mut self, bytes: &[u8]) {
-        self.len += bytes.len();
+    fn put_all<const N: usize>(&mut self, parts: [&[u8]; N]) {
+        self.len += total_len(parts);
     }
 
     #[inline(always)]
@@ -180,65 +202,96 @@ impl Sink for Measure {
     }
 
     #[inline(always)]
-    fn patch(&mut self, _: usize, _: u32) {}
+    fn hole(&mut self, prefix: &[u8]) {
+        self.len += prefix.len() + size_of::<u32>();
+    }
+
+    #[inline(always)]
+    fn fill((): (), _: usize) {}
 
     #[inline(always)]
     fn refuse(&mut self, error: EncodeError) {
+        core::hint::cold_path();
         self.refusal.get_or_insert(error);
     }
 }
 
 /// Writes into a buffer that a [`Measure`] has sized.
+#[derive(Default)]
 pub(crate) struct Cursor<'a> {
-    buffer: &'a mut [u8],
-    position: usize,
+    rest: &'a mut [u8],
+    capacity: usize,
 }
 
 impl<'a> Cursor<'a> {
     #[inline(always)]
     pub(crate) fn new(buffer: &'a mut [u8]) -> Self {
         Self {
-            buffer,
-            position: 0,
+            capacity: buffer.len(),
+            rest: buffer,
         }
     }
 
     #[inline(always)]
-    fn advance(&mut self, len: usize) -> &mut [u8] {
-        let start = self.position;
-        self.position += len;
-        &mut self.buffer[start..self.position]
+    fn advance(&mut self, len: usize) -> &'a mut [u8] {
+        let (passed, rest) = mem::take(&mut self.rest).split_at_mut(len);
+        self.rest = rest;
+        passed
     }
 }
 
-impl Sink for Cursor<'_> {
+impl<'a> Sink for Cursor<'a> {
+    type Hole = &'a mut [u8];
+
     #[inline(always)]
     fn position(&self) -> usize {
-        self.position
+        self.capacity - self.rest.len()
     }
 
     #[inline(always)]
-    fn put<const N: usize>(&mut self, bytes: [u8; N]) {
-        self.advance(N).copy_from_slice(&bytes);
-    }
-
-    #[inline(always)]
-    fn put_slice(&mut self, bytes: &[u8]) {
-        copy(self.advance(bytes.len()), bytes);
+    fn put_all<const N: usize>(&mut self, parts: [&[u8]; N]) {
+        let mut room = Self::new(self.advance(total_len(parts)));
+        // Spelled out, since the compiler unrolls a loop too late to make use of constant parts.
+        macro_rules! copy_parts {
+            ($($index:literal)*) => {$(
+                if let Some(part) = parts.get($index) {
+                    copy(room.advance(part.len()), part);
+                }
+            )*};
+        }
+        const { assert!(N <= 4) };
+        copy_parts!(0 1 2 3);
     }
 
     #[inline(always)]
     fn skip(&mut self, len: usize) {
-        self.position += len;
+        self.advance(len);
     }
 
     #[inline(always)]
-    fn patch(&mut self, at: usize, value: u32) {
-        self.buffer[at..at + 4].copy_from_slice(&value.to_be_bytes());
+    fn hole(&mut self, prefix: &[u8]) -> Self::Hole {
+        let room = self.advance(prefix.len() + size_of::<u32>());
+        let (before, hole) = room.split_at_mut(prefix.len());
+        before.copy_from_slice(prefix);
+        hole
+    }
+
+    #[inline(always)]
+    fn fill(hole: Self::Hole, value: usize) {
+        hole.copy_from_slice(&(value as u32).to_be_bytes());
     }
 
     #[inline(always)]
     fn refuse(&mut self, _: EncodeError) {}
+}
+
+#[inline(always)]
+fn total_len<const N: usize>(parts: [&[u8]; N]) -> usize {
+    let mut total = 0;
+    for part in parts {
+        total += part.len();
+    }
+    total
 }
 
 /// Copies between slices of one length. Keys, ids and topics are short, and for them two
@@ -252,13 +305,18 @@ fn copy(to: &mut [u8], from: &[u8]) {
         to[tail..][..N].copy_from_slice(&from[tail..]);
     }
 
-    match from.len() {
-        0 => {}
-        1 => to[0] = from[0],
-        2..4 => both_ends::<2>(to, from),
-        4..8 => both_ends::<4>(to, from),
-        8..16 => both_ends::<8>(to, from),
-        16..=32 => both_ends::<16>(to, from),
-        _ => to.copy_from_slice(from),
+    let len = from.len();
+    if len > 32 {
+        to.copy_from_slice(from);
+    } else if len >= 16 {
+        both_ends::<16>(to, from);
+    } else if len >= 8 {
+        both_ends::<8>(to, from);
+    } else if len >= 4 {
+        both_ends::<4>(to, from);
+    } else if len >= 2 {
+        both_ends::<2>(to, from);
+    } else if len == 1 {
+        to[0] = from[0];
     }
 }

@@ -35,7 +35,7 @@ pub enum SubscriptionTarget<'a> {
 /// A request to add or remove one subscription.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Subscription<'a> {
-    /// What the response must repeat; 24 bits.
+    /// What the response must repeat. Only the bits within [`MAX_TAG`](Self::MAX_TAG) are sent.
     pub tag: Option<u32>,
     /// Add or remove.
     pub action: SubscriptionAction,

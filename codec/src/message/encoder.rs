@@ -11,22 +11,25 @@ use crate::frame::{FIXED_HEADER_LEN, MUST_UNDERSTAND, VERSION};
 use crate::parameter::{self, EXTENDED_HEADER_LEN, REQUIRED, extended_id, id};
 use crate::sdt::{tag, write};
 use crate::wire::{Cursor, Measure, Sink};
-use crate::{EncodeError, MAX_FRAME_LEN, Outgoing, Payload, PreparedDestination, Protocol, Stamps};
+use crate::{CheckedDestination, EncodeError, MAX_FRAME_LEN, Outgoing, Payload, Protocol, Stamps};
 
 const HOP_LIMIT: u8 = 255;
 const MAX_USER_DATA_LEN: usize = 36;
 
 /// A message that has been checked and measured, ready to be written in place.
 #[derive(Debug)]
+// In a `Result`, the error overlays the first fields. If a reference were among them, the compiler
+// would lose track of what it points to, and could no longer drop the unused parts.
+#[repr(C)]
 pub struct Encoder<'m, 'a> {
-    destination: &'m PreparedDestination,
+    attachment_len: usize,
+    metadata_len: usize,
+    header_len: usize,
+    destination: CheckedDestination<'m>,
     message: &'m Outgoing<'a>,
     stamps: &'m Stamps<'a>,
     /// Whether the attachment is left for the caller to fill.
     has_gap: bool,
-    attachment_len: usize,
-    metadata_len: usize,
-    header_len: usize,
 }
 
 /// Where the parts that are filled in later lie in a written frame.
@@ -43,7 +46,7 @@ impl<'m, 'a> Encoder<'m, 'a> {
     /// Checks and measures `message`.
     #[inline(always)]
     pub fn new(
-        destination: &'m PreparedDestination,
+        destination: impl Into<CheckedDestination<'m>>,
         message: &'m Outgoing<'a>,
         stamps: &'m Stamps<'a>,
     ) -> Result<Self, EncodeError> {
@@ -54,7 +57,7 @@ impl<'m, 'a> Encoder<'m, 'a> {
     /// payload, and the caller fills them in at [`Layout::attachment`].
     #[inline(always)]
     pub fn with_gap(
-        destination: &'m PreparedDestination,
+        destination: impl Into<CheckedDestination<'m>>,
         message: &'m Outgoing<'a>,
         stamps: &'m Stamps<'a>,
         gap: Option<usize>,
@@ -69,7 +72,7 @@ impl<'m, 'a> Encoder<'m, 'a> {
             }
         };
         let mut encoder = Self {
-            destination,
+            destination: destination.into(),
             message,
             stamps,
             has_gap: gap.is_some(),
@@ -103,14 +106,17 @@ impl<'m, 'a> Encoder<'m, 'a> {
     pub fn write(&self, buffer: &mut [u8]) -> Layout {
         let message = self.message;
         let out = &mut Cursor::new(&mut buffer[..self.frame_len()]);
-        out.put([
+        let start_of_header = [
             VERSION | message.flags,
             MUST_UNDERSTAND | Protocol::MESSAGE.0,
             (message.class_of_service as u8 - 1) << 4,
             HOP_LIMIT,
+        ];
+        out.put_all([
+            &start_of_header,
+            &(self.header_len as u32).to_be_bytes(),
+            &(self.frame_len() as u32).to_be_bytes(),
         ]);
-        out.put((self.header_len as u32).to_be_bytes());
-        out.put((self.frame_len() as u32).to_be_bytes());
         self.write_parameters(out);
         if !message.xml.is_empty() {
             out.put_slice(message.xml);
@@ -152,7 +158,7 @@ impl<'m, 'a> Encoder<'m, 'a> {
     #[inline(always)]
     fn write_parameters(&self, out: &mut impl Sink) {
         let message = self.message;
-        out.put_slice(self.destination.parameter());
+        self.destination.write(out);
         self.write_contents_summary(out);
         out.put([id::PRIORITY, 3, message.priority]);
         if let Some(context) = &message.transport_context
@@ -214,7 +220,7 @@ fn write_payload(out: &mut impl Sink, payload: Payload<'_>) {
             out.put_cstring(text.as_bytes());
             out.close(field);
         }
-        Payload::Map(map) => write::nested_map(out, map, 0),
-        Payload::Stream(stream) => write::stream(out, stream, 0),
+        Payload::Map(map) => out.lend(|out| write::nested_map(out, map, 0)),
+        Payload::Stream(stream) => out.lend(|out| write::stream(out, stream, 0)),
     }
 }

@@ -6,7 +6,7 @@
 
 use crate::sdt::read::Field;
 use crate::sdt::{tag, write};
-use crate::wire::{Sink, take, take_array};
+use crate::wire::{Sink, take};
 use crate::{DecodeError, Destination, Map, Text, TraceContext};
 
 /// The first byte of the preamble.
@@ -20,6 +20,8 @@ pub(super) mod kind {
 
 const REPLY_FLAG: u8 = 0x80;
 const SDT_BLOCK: u8 = 0;
+const BLOCK_INDEX_LEN: usize = 5;
+const WIDE_STREAM: u8 = tag::STREAM | tag::WIDE;
 const MAX_BLOCK_LEN: usize = 0xff_ffff;
 
 /// The headers that travel end to end, untouched by brokers. An empty string is a value.
@@ -104,30 +106,51 @@ pub(super) struct Metadata<'a> {
 }
 
 impl<'a> Metadata<'a> {
-    const NONE: Self = Self {
-        kind: kind::BYTES,
-        is_reply: false,
-        after_preamble: &[],
-    };
+    const NONE: Self = Self::new(kind::BYTES, 0, &[]);
 
     #[inline(always)]
-    pub(super) fn parse(mut section: &'a [u8]) -> Result<Self, DecodeError> {
-        const WHAT: &str = "metadata section";
-        // Like the vendor's client, read nothing from a section with several or foreign blocks.
-        if !section.starts_with(&[1, SDT_BLOCK]) {
+    const fn new(kind: u8, flags: u8, after_preamble: &'a [u8]) -> Self {
+        Self {
+            kind,
+            is_reply: flags & REPLY_FLAG != 0,
+            after_preamble,
+        }
+    }
+
+    #[inline(always)]
+    #[rustfmt::skip]
+    pub(super) fn parse(section: &'a [u8]) -> Result<Self, DecodeError> {
+        // Reading the opening as the vendor's client writes it takes a few compares.
+        if let Some((opening, rest)) = section.split_first_chunk()
+            && let &[1, SDT_BLOCK, _, _, _,
+                     WIDE_STREAM, a, b, c, d,
+                     tag::BYTES, 4, kind, flags] = opening
+            && u32::from_be_bytes([a, b, c, d]) as usize == section.len() - BLOCK_INDEX_LEN
+        {
+            return Ok(Self::new(kind, flags, rest));
+        }
+        if section.is_empty() {
             return Ok(Self::NONE);
         }
-        let [_, _, a, b, c] = take_array(&mut section, WHAT)?;
-        let block_len = u32::from_be_bytes([0, a, b, c]) as usize;
-        let stream = Field::take(&mut take(&mut section, block_len, WHAT)?)?;
+        Self::parse_unusual(section)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn parse_unusual(section: &'a [u8]) -> Result<Self, DecodeError> {
+        const WHAT: &str = "metadata section";
+        let (block_len, mut rest) = match *section {
+            [1, SDT_BLOCK, a, b, c, ref rest @ ..] => (u32::from_be_bytes([0, a, b, c]), rest),
+            [1, SDT_BLOCK, ..] => return Err(DecodeError::Truncated(WHAT)),
+            // Like the vendor's client, read nothing from a section with several or foreign blocks.
+            _ => return Ok(Self::NONE),
+        };
+        let stream = Field::take(&mut take(&mut rest, block_len as usize, WHAT)?)?;
         let mut fields = stream.contents;
         let preamble = Field::take(&mut fields)?;
         match (stream.tag, preamble.tag, preamble.contents) {
-            (tag::STREAM, tag::BYTES, &[kind, ref flags @ ..]) => Ok(Self {
-                kind,
-                is_reply: flags.first().is_some_and(|flags| flags & REPLY_FLAG != 0),
-                after_preamble: fields,
-            }),
+            (tag::STREAM, tag::BYTES, &[kind]) => Ok(Self::new(kind, 0, fields)),
+            (tag::STREAM, tag::BYTES, &[kind, flags, ..]) => Ok(Self::new(kind, flags, fields)),
             _ => Err(DecodeError::Malformed(WHAT)),
         }
     }
@@ -202,7 +225,7 @@ pub(super) struct OutgoingMetadata<'m, 'a> {
 impl OutgoingMetadata<'_, '_> {
     /// Writes the section, if one is needed, and returns the place left for a sequence number.
     #[inline(always)]
-    pub(super) fn write(&self, out: &mut impl Sink) -> Option<usize> {
+    pub(super) fn write<S: Sink>(&self, out: &mut S) -> Option<usize> {
         let needed = (self.kind != kind::BYTES)
             | self.is_reply
             | self.has_headers
@@ -210,8 +233,8 @@ impl OutgoingMetadata<'_, '_> {
         if !needed {
             return None;
         }
-        // The block's type is the high byte of its length: both are patched in at once.
-        out.put([1, SDT_BLOCK, 0, 0, 0]);
+        // The block's type, which is zero, is the high byte of its length.
+        let block = out.hole(&[1]);
         let block_start = out.position();
         let stream = write::open(out, tag::STREAM);
         let flags = if self.is_reply { REPLY_FLAG } else { 0 };
@@ -234,7 +257,7 @@ impl OutgoingMetadata<'_, '_> {
         out.close(stream);
         let block_len = out.position() - block_start;
         out.limit("block of headers and properties", block_len, MAX_BLOCK_LEN);
-        out.patch(block_start - 4, block_len as u32);
+        S::fill(block, block_len);
         sequence_number_at
     }
 

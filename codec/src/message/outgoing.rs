@@ -100,6 +100,12 @@ impl<'a> Outgoing<'a> {
         self.payload
     }
 
+    /// Whether a [`transport_context`](Self::transport_context) is set.
+    #[inline]
+    pub fn has_transport_context(&self) -> bool {
+        self.transport_context.is_some()
+    }
+
     header_setters! {
         app_message_id: impl Into<Text<'a>>,
         app_message_type: impl Into<Text<'a>>,

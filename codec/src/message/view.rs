@@ -6,10 +6,10 @@ use core::time::Duration;
 use super::metadata::{Metadata, kind};
 use super::section;
 use crate::frame::flag;
-use crate::parameter::{extended_id, id};
+use crate::parameter::{Parameters, extended_id, id};
 use crate::sdt::read::Field;
 use crate::sdt::tag;
-use crate::wire::{exact, short_uint, take_counted};
+use crate::wire::{exact, short_uint};
 use crate::{
     ClassOfService, DecodeError, Destination, Frame, Headers, Map, Payload, Stream, Text,
     TraceContext, Value,
@@ -26,6 +26,13 @@ pub struct MessageView<'a> {
     body: Body<'a>,
 }
 
+/// The header parameter that says how the body is divided.
+#[derive(Clone, Copy)]
+enum Sections<'a> {
+    Summary(&'a [u8]),
+    AttachmentLength(&'a [u8]),
+}
+
 #[derive(Clone, Copy, Default)]
 struct Body<'a> {
     xml: &'a [u8],
@@ -36,13 +43,17 @@ struct Body<'a> {
 impl<'a> Body<'a> {
     #[inline(always)]
     fn from_summary(mut summary: &[u8], mut rest: &'a [u8]) -> Result<Self, DecodeError> {
-        const WHAT: &str = "contents summary";
         let mut body = Self::default();
-        while let Some(&entry) = summary.split_off_first() {
-            let size @ 2..=5 = usize::from(entry & 0x0f) else {
-                return Err(DecodeError::Malformed(WHAT));
+        while let &[entry, ref after @ ..] = summary {
+            let len;
+            (len, summary) = match (entry & 0x0f, after) {
+                (2, [a, after @ ..]) => (usize::from(*a), after),
+                (size @ 3..=5, _) if after.len() >= usize::from(size - 1) => {
+                    let (len, after) = after.split_at(usize::from(size - 1));
+                    (short_uint(len), after)
+                }
+                _ => return Err(DecodeError::Malformed("contents summary")),
             };
-            let len = short_uint(take_counted(&mut summary, size, 1, WHAT)?);
             let bytes = rest.split_off(..len).ok_or(DecodeError::SectionsOverrun)?;
             match entry & 0xf0 {
                 section::ATTACHMENT => body.attachment = bytes,
@@ -75,31 +86,47 @@ impl<'a> MessageView<'a> {
     /// shares that protocol, and gives [`DecodeError::Rejection`].
     #[inline(always)]
     pub fn parse(frame: Frame<'a>) -> Result<Self, DecodeError> {
-        let mut topic = Text::default();
-        let mut body = Body {
-            attachment: frame.body(),
-            ..Body::default()
-        };
+        // Most headers are just these, in this order, and reading them so takes no loop.
         let mut parameters = frame.parameters();
+        let mut topic = parameters.next_if(id::TOPIC).unwrap_or_default();
+        let mut sections = parameters.next_if(id::CONTENTS).map(Sections::Summary);
+        parameters.next_if(id::PRIORITY);
+        if !parameters.is_empty() {
+            (topic, sections) = Self::parse_other(parameters, topic, sections)?;
+        }
+        let body = match sections {
+            None => Body {
+                attachment: frame.body(),
+                ..Body::default()
+            },
+            Some(Sections::Summary(summary)) => Body::from_summary(summary, frame.body())?,
+            Some(Sections::AttachmentLength(len)) => {
+                Body::from_attachment_length(len, frame.body())?
+            }
+        };
+        // The last byte is the NUL; the vendor's client drops it unseen too.
+        let topic = Text::from_bytes(topic.split_last().map_or(topic, |(_, name)| name));
+        Ok(Self { frame, topic, body })
+    }
+
+    #[inline(never)]
+    fn parse_other(
+        mut parameters: Parameters<'a>,
+        mut topic: &'a [u8],
+        mut sections: Option<Sections<'a>>,
+    ) -> Result<(&'a [u8], Option<Sections<'a>>), DecodeError> {
         while let Some(parameter) = parameters.next()? {
-            let value = parameter.value;
-            if parameter.id == id::TOPIC {
-                // The last byte is the NUL; the vendor's client drops it unseen too.
-                topic = Text::from_bytes(value.split_last().map_or(value, |(_, name)| name));
-            } else if parameter.id == id::CONTENTS {
-                body = Body::from_summary(value, frame.body())?;
-            } else if parameter.id != id::PRIORITY {
-                core::hint::cold_path();
-                match parameter.id {
-                    id::RESPONSE => return Err(DecodeError::Rejection),
-                    id::ATTACHMENT_LENGTH => {
-                        body = Body::from_attachment_length(value, frame.body())?;
-                    }
-                    _ => parameter.check_understood()?,
+            match parameter.id {
+                id::TOPIC => topic = parameter.value,
+                id::CONTENTS => sections = Some(Sections::Summary(parameter.value)),
+                id::ATTACHMENT_LENGTH => {
+                    sections = Some(Sections::AttachmentLength(parameter.value))
                 }
+                id::RESPONSE => return Err(DecodeError::Rejection),
+                _ => parameter.check_understood()?,
             }
         }
-        Ok(Self { frame, topic, body })
+        Ok((topic, sections))
     }
 
     /// The frame that holds the message.

@@ -1,7 +1,7 @@
 //! Reading fields.
 
 use super::{Map, Stream, Value, tag};
-use crate::wire::exact;
+use crate::wire::{exact, short_uint};
 use crate::{DecodeError, Destination, MAX_NESTING, Text};
 
 /// A field that has been cut out but not interpreted.
@@ -14,36 +14,67 @@ pub(crate) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    /// Splits a field with a length of any width off the front of `rest`.
+    /// Splits a field off the front of `rest`.
     #[inline(always)]
     pub(crate) fn take(rest: &mut &'a [u8]) -> Result<Self, DecodeError> {
-        const WHAT: &str = "structured field";
-        let (tag, header_len, len) = match **rest {
-            [tag, a, ..] if tag & 3 == 0 => (tag, 2, u32::from(a)),
-            [tag, a, b, c, d, ..] if tag & 3 == 3 => (tag, 5, u32::from_be_bytes([a, b, c, d])),
-            [tag, a, b, ..] if tag & 3 == 1 => (tag, 3, u32::from_be_bytes([0, 0, a, b])),
-            [tag, a, b, c, ..] if tag & 3 == 2 => (tag, 4, u32::from_be_bytes([0, a, b, c])),
-            _ => return Err(DecodeError::Truncated(WHAT)),
+        let field;
+        (field, *rest) = match Self::split::<1>(rest) {
+            Some(split) => split,
+            None => match Self::split::<4>(rest) {
+                Some(split) => split,
+                None => Self::split_unusual(rest)?,
+            },
         };
-        let whole = crate::wire::take(rest, len as usize, WHAT)?;
-        let contents = whole
-            .get(header_len..)
-            .ok_or(DecodeError::Malformed(WHAT))?;
-        Ok(Self {
+        Ok(field)
+    }
+
+    /// The first field and what follows it, if it is whole and has `WIDTH` length bytes.
+    #[inline(always)]
+    fn split<const WIDTH: usize>(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (&tag, after_tag) = bytes.split_first()?;
+        if usize::from(tag & tag::WIDE) != WIDTH - 1 {
+            return None;
+        }
+        let (whole, rest) =
+            bytes.split_at_checked(short_uint(after_tag.first_chunk::<WIDTH>()?))?;
+        let field = Self {
             tag: tag & !tag::WIDE,
-            contents,
+            contents: whole.get(1 + WIDTH..)?,
             whole,
-        })
+        };
+        Some((field, rest))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn split_unusual(bytes: &'a [u8]) -> Result<(Self, &'a [u8]), DecodeError> {
+        let split = Self::split::<2>(bytes).or_else(|| Self::split::<3>(bytes));
+        split.ok_or(DecodeError::Malformed(
+            "structured field: its length does not fit",
+        ))
     }
 
     /// Splits a map's key and value off the front of `rest`.
     #[inline(always)]
     pub(crate) fn take_entry(rest: &mut &'a [u8]) -> Result<(Text<'a>, Self), DecodeError> {
-        let key = Self::take(rest)?;
-        if key.tag != tag::STRING {
-            return Err(DecodeError::Malformed("map key"));
+        let key;
+        (key, *rest) = if let &[tag::STRING, len, ..] = *rest
+            && let Some(([_, _, key @ .., 0], after)) = rest.split_at_checked(len.into())
+        {
+            (Text::from_bytes(key), after)
+        } else {
+            Self::split_unusual_key(rest)?
+        };
+        Ok((key, Self::take(rest)?))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn split_unusual_key(mut bytes: &'a [u8]) -> Result<(Text<'a>, &'a [u8]), DecodeError> {
+        match Self::take(&mut bytes)? {
+            key if key.tag == tag::STRING => Ok((key.text()?, bytes)),
+            _ => Err(DecodeError::Malformed("map key")),
         }
-        Ok((key.text()?, Self::take(rest)?))
     }
 
     /// The contents as a string, which ends in a NUL unless it has no bytes at all.

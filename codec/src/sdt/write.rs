@@ -7,18 +7,21 @@ use super::{Map, Stream, Value, tag};
 use crate::wire::{Open, Sink};
 use crate::{Destination, EncodeError, MAX_NESTING, MAX_TOPIC_LEN, Text};
 
+/// The most value bytes that one length byte can cover.
+const MAX_SHORT_LEN: usize = 0xff - 2;
+
 #[inline(always)]
 pub(crate) fn scalar<const N: usize>(out: &mut impl Sink, tag: u8, bytes: [u8; N]) {
-    out.put([tag, N as u8 + 2]);
-    out.put(bytes);
+    out.put_all([&[tag, N as u8 + 2], &bytes]);
 }
 
 /// Starts a field of `len` value bytes.
 #[inline(always)]
 pub(crate) fn begin(out: &mut impl Sink, tag: u8, len: usize) {
-    if len <= 0xff - 2 {
+    if len <= MAX_SHORT_LEN {
         out.put([tag, len as u8 + 2]);
     } else {
+        core::hint::cold_path();
         let width = 2 + usize::from(len > 0xffff - 3) + usize::from(len > 0xff_ffff - 4);
         out.put([tag | (width as u8 - 1)]);
         out.put_slice(&((len + 1 + width) as u32).to_be_bytes()[4 - width..]);
@@ -27,6 +30,16 @@ pub(crate) fn begin(out: &mut impl Sink, tag: u8, len: usize) {
 
 #[inline(always)]
 pub(crate) fn string(out: &mut impl Sink, text: Text<'_>) {
+    if text.len() < MAX_SHORT_LEN {
+        out.put_all([&[tag::STRING, text.len() as u8 + 3], text.as_bytes(), &[0]]);
+    } else {
+        out.lend(|out| long_string(out, text));
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn long_string(out: &mut impl Sink, text: Text<'_>) {
     begin(out, tag::STRING, text.len() + 1);
     out.put_cstring(text.as_bytes());
 }
@@ -48,7 +61,7 @@ pub(crate) fn destination(out: &mut impl Sink, destination: Destination<'_>) {
 
 /// Starts a container, or a text payload, which the vendor's client also gives four length bytes.
 #[inline(always)]
-pub(crate) fn open(out: &mut impl Sink, tag: u8) -> Open {
+pub(crate) fn open<S: Sink>(out: &mut S, tag: u8) -> Open<S> {
     out.open([tag | tag::WIDE])
 }
 
@@ -132,8 +145,8 @@ pub(crate) fn value(out: &mut impl Sink, value: &Value<'_>, depth: u8) {
         Value::Map(_) | Value::Stream(_) if depth >= MAX_NESTING => {
             out.refuse(EncodeError::TooDeep);
         }
-        Value::Map(nested) => nested_map(out, nested, depth),
-        Value::Stream(nested) => stream(out, nested, depth),
+        Value::Map(nested) => out.lend(|out| nested_map(out, nested, depth)),
+        Value::Stream(nested) => out.lend(|out| stream(out, nested, depth)),
         Value::Unknown(field) => out.put_slice(field),
     }
 }

@@ -171,7 +171,7 @@ impl fmt::Display for CloseReport {
         } = self;
         write!(
             f,
-            "{unsent} messages unsent, {unconfirmed} unconfirmed, {rejected} rejected"
+            "messages unsent: {unsent}, unconfirmed: {unconfirmed}, rejected: {rejected}"
         )
     }
 }

@@ -54,8 +54,7 @@ macro_rules! text_forms {
         impl Setting for $type {
             fn parse(text: &str) -> Result<Self, String> {
                 let read: fn(&str) -> Option<Self> = $read;
-                read(&text.trim().to_ascii_lowercase())
-                    .ok_or_else(|| format!("expected {}, not {text:?}", $expected))
+                read(&text.trim().to_ascii_lowercase()).ok_or_else(|| mismatch($expected, text))
             }
         }
     )*};
@@ -102,6 +101,15 @@ text_forms! {
         };
         number.parse::<usize>().ok()?.checked_mul(1 << shift).map(Size)
     };
+}
+
+/// After a wrong separator a value runs on into other settings, which may hold a password.
+fn mismatch(expected: &str, text: &str) -> String {
+    if text.contains('=') {
+        format!("expected {expected}, and & before the next setting")
+    } else {
+        format!("expected {expected}, not {text:?}")
+    }
 }
 
 fn split_unit(text: &str) -> (&str, &str) {

@@ -33,6 +33,23 @@ impl Drop for Consume<'_> {
     }
 }
 
+/// Gives a batch's room back even if a handler panics, or reading could stay paused for good.
+struct Batch<'a, 'c> {
+    inbox: &'a mut Inbox,
+    context: &'a mut Context<'c>,
+    len: usize,
+}
+
+impl Drop for Batch<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.len > 0 {
+            self.inbox.ring.release();
+            Inbox::resume_reading(self.context.shared());
+        }
+    }
+}
+
 impl Inbox {
     pub(super) fn new(ring: Consumer) -> Self {
         Self {
@@ -83,27 +100,29 @@ impl Inbox {
         handler: &mut (impl Handler + ?Sized),
         context: &mut Context<'_>,
     ) -> usize {
-        let mut work = 0;
-        while work < BATCH {
+        let mut batch = Batch {
+            inbox: self,
+            context,
+            len: 0,
+        };
+        while batch.len < BATCH {
+            let (inbox, context) = (&mut *batch.inbox, &mut *batch.context);
             // In this order: seeing a record means seeing every notice that came before it.
-            let record = self.ring.peek();
-            Self::look_ahead(&mut self.next_notice, context.shared());
-            if let Some(next) = self.next_notice.take_if(|next| next.after <= self.taken) {
-                self.handle_notice(next.notice, handler, context);
+            let record = inbox.ring.peek();
+            Self::look_ahead(&mut inbox.next_notice, context.shared());
+            if let Some(next) = inbox.next_notice.take_if(|next| next.after <= inbox.taken) {
+                batch.len += 1;
+                inbox.handle_notice(next.notice, handler, context);
             } else if let Consume(Some(record)) = &Consume(record) {
-                self.taken += 1;
+                batch.len += 1;
+                inbox.taken += 1;
                 let delivery = Record::read(record.tag(), record).delivery();
-                self.router.deliver(delivery, handler, context);
+                inbox.router.deliver(delivery, handler, context);
             } else {
                 break;
             }
-            work += 1;
         }
-        if work > 0 {
-            self.ring.release();
-            Self::resume_reading(context.shared());
-        }
-        work
+        batch.len
     }
 
     /// The fence pairs with the one that a reactor passes on its way to sleep: either it sees the

@@ -151,7 +151,6 @@ impl DispatchQueue {
     fn log(&mut self, event: &Event<'_>) {
         let level = match event {
             Event::Subscribed { .. } | Event::Unsubscribed { .. } => Level::Debug,
-            Event::Reconnected { .. } => Level::Info,
             Event::Down { .. } => Level::Error,
             Event::Rejected { .. } | Event::Dropping(_) => {
                 self.frequent_events += 1;
@@ -160,6 +159,7 @@ impl DispatchQueue {
                 }
                 Level::Warn
             }
+            // A reconnect too: whoever is shown the loss must be shown the recovery.
             _ => Level::Warn,
         };
         log::log!(target: "spinwire", level, "{}: {event}", self.shared.config.client_name);

@@ -77,8 +77,10 @@ impl Protocol {
         now: Nanos,
         response: Response<'_>,
     ) -> Result<(), Cause> {
-        if !response.is_ok() {
-            return Err(Cause::Refused(BrokerError::new(response)));
+        // The application may have subscribed to the inbox too, and that was restored first.
+        let answer = BrokerError::new(response);
+        if !response.is_ok() && !answer.says("subscription already exists") {
+            return Err(Cause::Refused(answer));
         }
         self.enter(Phase::Up, Nanos::NEVER);
         self.outbound.open_direct_lane();

@@ -167,10 +167,11 @@ impl Protocol {
                 }
             },
         };
+        // First, so that the request has ended even if its handler panics.
+        let request = request.and_then(|id| self.requests.remove(id.slot()));
         let outcome = dispatch.dispatch(delivery, self.ports(wire));
-        if let Some(id) = request {
-            self.requests
-                .settle(id, outcome, &self.shared, &mut self.queue);
+        if let Some(request) = request {
+            self.requests.settle(request, outcome, &mut self.queue);
         }
         Some(outcome)
     }

@@ -44,8 +44,10 @@ impl Liveness {
         self.next_tick = (!interval.is_zero()).then(|| now + interval);
     }
 
-    pub(super) fn stop_asking(&mut self) {
-        self.next_tick = None;
+    /// A keepalive follows the last of the `sent` messages, so its answer covers them all.
+    pub(super) fn note_last_ask(&mut self, sent: u64) {
+        self.outstanding = self.outstanding.saturating_add(1);
+        self.mark = Some((self.outstanding, sent));
     }
 
     /// Ends the connection, and returns how many of the `sent` messages were left in doubt.

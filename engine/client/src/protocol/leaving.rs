@@ -1,4 +1,7 @@
-//! Disconnecting on purpose: send what is queued, half-close, and wait for the broker to close too.
+//! Disconnecting on purpose: send what is queued, and wait for a sign that the broker has read it.
+//!
+//! That is the answer to a last keepalive. A session without keepalives half-closes and waits for
+//! the broker to close too, which it cannot tell from a broker that happened to hang up first.
 //!
 //! Simply closing the socket could lose messages: with unread input it sends a reset, on which the
 //! broker's kernel discards what the broker has not read yet.
@@ -6,6 +9,7 @@
 use std::mem;
 
 use smallvec::SmallVec;
+use spinwire_codec::Keepalive;
 use spinwire_runtime::Nanos;
 
 use super::{LinkRequest, Phase, Protocol};
@@ -16,6 +20,7 @@ use crate::{CloseReport, Error};
 pub(super) struct Leaving {
     deadline: Nanos,
     for_good: bool,
+    asked: bool,
     finished_sending: bool,
     answers: SmallVec<[Answer<CloseReport>; 1]>,
 }
@@ -46,8 +51,9 @@ impl Protocol {
         leaving.answers.push(answer);
     }
 
+    /// Returns the number of frames that it queued.
     #[cold]
-    pub(super) fn continue_leaving(&mut self) {
+    pub(super) fn continue_leaving(&mut self) -> usize {
         let all_written = self.outbound.direct.is_empty()
             && self.send_ring.position() == self.send_ring.claimed();
         let all_confirmed = self.liveness.unconfirmed(self.outbound.direct.sent()) == 0;
@@ -56,11 +62,18 @@ impl Protocol {
         } else if all_written
             && !self.outbound.has_control()
             && let Some(leaving) = &mut self.leaving
-            && !mem::replace(&mut leaving.finished_sending, true)
+            && !mem::replace(&mut leaving.asked, true)
         {
-            self.liveness.stop_asking();
-            self.link_request = Some(LinkRequest::FinishSending);
+            if self.shared.config.keepalive_interval.is_zero() {
+                leaving.finished_sending = true;
+                self.link_request = Some(LinkRequest::FinishSending);
+            } else {
+                self.liveness.note_last_ask(self.outbound.direct.sent());
+                self.outbound.push_control(&Keepalive);
+                return 1;
+            }
         }
+        0
     }
 
     pub(super) fn finish_leaving(&mut self) {

@@ -201,7 +201,7 @@ impl Protocol {
             self.shared.note_send_progress();
         }
         if self.leaving.is_some() {
-            self.continue_leaving();
+            return writes + self.continue_leaving();
         }
         writes
     }

@@ -148,3 +148,41 @@ fn needs_other_settings(cause: &Cause) -> bool {
         _ => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether `next` is a pause of between half of `millis` and all of it.
+    fn pauses_for(next: &Next, millis: u64) -> bool {
+        let most = Duration::from_millis(millis);
+        matches!(next, Next::TryAfter(pause) if (most / 2..=most).contains(pause))
+    }
+
+    #[test]
+    fn pauses_double_up_to_the_limit_and_differ_between_sessions() {
+        let (config, cause) = (Config::default(), Cause::ClosedByBroker);
+        let [first, second] = [1, 2].map(|seed| {
+            let mut redial = Redial::new(seed);
+            let mut pauses = vec![redial.start_reconnecting(Nanos(0), &cause, &config)];
+            pauses.extend((0..100).map(|_| redial.note_failure(cause.clone(), &config).0));
+            pauses
+        });
+        let limits = [50, 100, 200, 400, 800, 1600].into_iter();
+        for (next, limit) in first.iter().zip(limits.chain([3000; 95])) {
+            assert!(pauses_for(next, limit), "{next:?} for {limit} ms");
+        }
+        assert_ne!(first, second);
+    }
+
+    #[test]
+    fn only_a_connection_that_lasted_resets_the_pause() {
+        let (config, mut redial, mut now) = (Config::default(), Redial::new(1), Nanos(0));
+        for (lasted, limit) in [(1, 50), (1, 100), (2999, 200), (3000, 50)] {
+            redial.note_success(now);
+            now = now + Duration::from_millis(lasted);
+            let next = redial.start_reconnecting(now, &Cause::ClosedByBroker, &config);
+            assert!(pauses_for(&next, limit), "{next:?} after {lasted} ms");
+        }
+    }
+}

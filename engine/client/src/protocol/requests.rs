@@ -45,11 +45,16 @@ impl Requests {
     pub(super) fn adopt_started(&mut self, shared: &Shared) -> usize {
         let before = self.in_flight;
         while let Some(request) = shared.requests.next_started() {
-            self.by_slot[request.id.slot()] = Some(request);
-            self.earliest = self.earliest.min(request.deadline);
-            self.in_flight += 1;
+            self.insert(request);
         }
         self.in_flight - before
+    }
+
+    #[inline]
+    fn insert(&mut self, request: Started) {
+        self.by_slot[request.id.slot()] = Some(request);
+        self.earliest = self.earliest.min(request.deadline);
+        self.in_flight += 1;
     }
 
     /// Whether a thread waits for this request, or `None` if it is not in flight.
@@ -68,18 +73,12 @@ impl Requests {
         shared.reply_bell.ring();
     }
 
-    /// Records what became of the reply to a request that no thread waits for.
-    pub(super) fn settle(
-        &mut self,
-        id: RequestId,
-        outcome: Outcome,
-        shared: &Shared,
-        queue: &mut DispatchQueue,
-    ) {
+    /// Records what became of the reply to a removed request that no thread waits for.
+    pub(super) fn settle(&mut self, request: Started, outcome: Outcome, queue: &mut DispatchQueue) {
         match outcome {
-            Outcome::Taken => drop(self.remove(id.slot())),
-            Outcome::Paused => {}
-            Outcome::Dropped(_) => self.fail(id.slot(), RequestError::Dropped, shared, queue),
+            Outcome::Taken => {}
+            Outcome::Paused => self.insert(request),
+            Outcome::Dropped(_) => queue.push_failure(request.id, RequestError::Dropped),
         }
     }
 
@@ -127,7 +126,7 @@ impl Requests {
         }
     }
 
-    fn remove(&mut self, slot: usize) -> Option<Started> {
+    pub(super) fn remove(&mut self, slot: usize) -> Option<Started> {
         let request = self.by_slot[slot].take()?;
         self.in_flight -= 1;
         if self.in_flight == 0 {

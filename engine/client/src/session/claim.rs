@@ -43,7 +43,17 @@ impl fmt::Debug for Claim<'_> {
 
 pub(crate) enum Slot<'a> {
     Lane(&'a mut DirectLane, usize),
-    Ring(ring::Claim<'a>, &'a Waker),
+    Ring(ring::Claim<'a>, WakeAfter<'a>),
+}
+
+/// Wakes the reactor once a claim is over. Even an aborted one may have held others' messages up.
+pub(crate) struct WakeAfter<'a>(&'a Waker);
+
+impl Drop for WakeAfter<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.wake();
+    }
 }
 
 impl<'a> Slot<'a> {
@@ -66,7 +76,7 @@ impl<'a> Slot<'a> {
         } else {
             claim_spilled(ring, shared, len, limit)?
         };
-        Ok(Self::Ring(claim, &shared.waker))
+        Ok(Self::Ring(claim, WakeAfter(&shared.waker)))
     }
 
     #[inline(always)]
@@ -83,10 +93,7 @@ impl<'a> Slot<'a> {
         let sequence_number_at = layout.sequence_number.unwrap_or(0) as u32;
         match self {
             Self::Lane(lane, len) => lane.commit(len, sequence_number_at),
-            Self::Ring(claim, waker) => {
-                claim.commit(sequence_number_at);
-                waker.wake();
-            }
+            Self::Ring(claim, _wake) => claim.commit(sequence_number_at),
         }
     }
 }

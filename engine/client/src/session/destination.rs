@@ -1,46 +1,41 @@
 //! The ways to name where a message goes.
 
-use std::borrow::Cow;
-
-use spinwire_codec::{Destination, PreparedDestination, Text, TopicError};
+use spinwire_codec::{CheckedDestination, Destination, PreparedDestination, Text, TopicError};
 
 /// Where a message can be sent: a topic's name, a [`Destination`], or a [`PreparedDestination`],
-/// which saves checking and encoding the name each time.
-pub trait ToDestination {
-    /// The destination, checked and encoded. This does not allocate.
-    fn prepare(&self) -> Result<Cow<'_, PreparedDestination>, TopicError>;
+/// which saves checking the name each time.
+#[expect(private_bounds, reason = "this seals the trait")]
+pub trait ToDestination: Check {}
+
+impl<T: Check + ?Sized> ToDestination for T {}
+
+pub(super) trait Check {
+    fn check(&self) -> Result<CheckedDestination<'_>, TopicError>;
 }
 
-impl ToDestination for PreparedDestination {
-    #[inline(always)]
-    fn prepare(&self) -> Result<Cow<'_, PreparedDestination>, TopicError> {
-        Ok(Cow::Borrowed(self))
-    }
-}
-
-impl ToDestination for Destination<'_> {
-    #[inline]
-    fn prepare(&self) -> Result<Cow<'_, PreparedDestination>, TopicError> {
-        PreparedDestination::new(*self).map(Cow::Owned)
-    }
-}
-
-macro_rules! topic_names {
-    ($($name:ty => $text:expr),*) => {$(
-        impl ToDestination for $name {
-            #[inline]
-            fn prepare(&self) -> Result<Cow<'_, PreparedDestination>, TopicError> {
-                PreparedDestination::new(Destination::Topic($text(self))).map(Cow::Owned)
+macro_rules! checks {
+    ($($type:ty => |$to:ident| $check:expr;)*) => {$(
+        impl Check for $type {
+            #[inline(always)]
+            fn check(&self) -> Result<CheckedDestination<'_>, TopicError> {
+                let $to = self;
+                $check
             }
         }
     )*};
 }
 
-topic_names!(str => Text::from, String => Text::from, Text<'_> => Text::clone);
+checks! {
+    PreparedDestination => |prepared| Ok(prepared.into());
+    Destination<'_> => |destination| CheckedDestination::new(*destination);
+    Text<'_> => |topic| CheckedDestination::new(Destination::Topic(*topic));
+    str => |topic| CheckedDestination::new(topic.into());
+    String => |topic| CheckedDestination::new(topic.into());
+}
 
-impl<T: ToDestination + ?Sized> ToDestination for &T {
+impl<T: Check + ?Sized> Check for &T {
     #[inline(always)]
-    fn prepare(&self) -> Result<Cow<'_, PreparedDestination>, TopicError> {
-        T::prepare(self)
+    fn check(&self) -> Result<CheckedDestination<'_>, TopicError> {
+        T::check(self)
     }
 }

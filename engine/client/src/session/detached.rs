@@ -97,9 +97,7 @@ impl Outlet for Detached {
         Slot::in_ring(&mut self.ring, shared, len)
     }
 
-    fn begin_flush(&mut self, shared: &Shared) -> u64 {
-        // An aborted claim wakes nobody, and the reactor has to pass it.
-        shared.waker.wake();
+    fn begin_flush(&mut self, _: &Shared) -> u64 {
         self.ring.claimed()
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use spinwire_codec::{Encoder, Outgoing, Payload, PreparedDestination, Stamps};
+use spinwire_codec::{CheckedDestination, Encoder, Outgoing, Payload, Stamps};
 use spinwire_runtime::Nanos;
 
 use super::{Claim, Mode, Session, ToDestination};
@@ -80,7 +80,7 @@ impl<M: Mode> Session<M> {
         to: impl ToDestination,
         len: usize,
     ) -> Result<Claim<'_>, SendError> {
-        self.claim(to, &Outgoing::default(), len)
+        self.claim(to, Outgoing::default(), len)
     }
 
     /// As [`try_claim`](Self::try_claim), with the headers and properties of `message`, whose own
@@ -92,7 +92,7 @@ impl<M: Mode> Session<M> {
         message: Outgoing<'_>,
         len: usize,
     ) -> Result<Claim<'_>, SendError> {
-        self.claim(to, &message, len)
+        self.claim(to, message, len)
     }
 
     /// Waits up to `send_timeout` until all that this handle has sent is written to the socket.
@@ -126,19 +126,16 @@ impl<M: Mode> Session<M> {
     fn claim(
         &mut self,
         to: impl ToDestination,
-        message: &Outgoing<'_>,
+        message: Outgoing<'_>,
         len: usize,
     ) -> Result<Claim<'_>, SendError> {
-        let shared = &*self.shared;
-        let (to, stamps) = (to.prepare()?, stamps(shared));
-        let encoder = Encoder::with_gap(&to, message, &stamps, Some(len))?;
-        let slot = self.mode.slot(shared, encoder.frame_len());
-        let mut slot = slot.inspect_err(|error| count_refusal(shared, *error))?;
-        let layout = encoder.write(slot.bytes());
-        Ok(Claim { slot, layout })
+        let (shared, to) = (&*self.shared, to.check()?);
+        if needs_stamps(shared, &message) {
+            return claim(&mut self.mode, shared, to, &message, &stamps(shared), len);
+        }
+        claim(&mut self.mode, shared, to, &message, &Stamps::NONE, len)
     }
 
-    /// The usual case is compiled for each type of message, so that what it lacks costs nothing.
     #[inline(always)]
     fn publish_with<'a>(
         &mut self,
@@ -146,33 +143,52 @@ impl<M: Mode> Session<M> {
         message: impl Into<Outgoing<'a>>,
         patience: Patience,
     ) -> Result<(), SendError> {
-        let to = to.prepare()?;
+        let to = to.check()?;
         let shared = &*self.shared;
-        if shared.generates_headers {
-            return send_stamped(
+        let message = message.into();
+        if needs_stamps(shared, &message) {
+            return send(
                 &mut self.mode,
                 shared,
-                &to,
-                &message.into(),
+                to,
+                &message,
                 &stamps(shared),
                 patience,
                 || {},
             );
         }
-        let stamps = Stamps {
-            omit_transport_context: !shared.carries_transport_context(),
-            ..Stamps::NONE
-        };
         send(
             &mut self.mode,
             shared,
-            &to,
-            &message.into(),
-            &stamps,
+            to,
+            &message,
+            &Stamps::NONE,
             patience,
             || {},
         )
     }
+}
+
+/// If not, a send is compiled with constant stamps, which halves the cost of a bare message.
+#[inline(always)]
+fn needs_stamps(shared: &Shared, message: &Outgoing<'_>) -> bool {
+    shared.generates_headers || message.has_transport_context()
+}
+
+#[inline(always)]
+fn claim<'s, 'a, M: Mode>(
+    mode: &'s mut M,
+    shared: &'s Shared,
+    to: CheckedDestination<'_>,
+    message: &Outgoing<'a>,
+    stamps: &Stamps<'a>,
+    len: usize,
+) -> Result<Claim<'s>, SendError> {
+    let encoder = Encoder::with_gap(to, message, stamps, Some(len))?;
+    let slot = mode.slot(shared, encoder.frame_len());
+    let mut slot = slot.inspect_err(|error| count_refusal(shared, *error))?;
+    let layout = encoder.write(slot.bytes());
+    Ok(Claim { slot, layout })
 }
 
 /// What the configuration adds to every message.
@@ -192,25 +208,13 @@ pub(super) fn stamps(shared: &Shared) -> Stamps<'_> {
     }
 }
 
-/// [`send`], compiled once for all messages.
-#[inline(never)]
-pub(super) fn send_stamped<'a, M: Mode>(
-    mode: &mut M,
-    shared: &Shared,
-    to: &PreparedDestination,
-    message: &Outgoing<'a>,
-    stamps: &Stamps<'a>,
-    patience: Patience,
-    before_commit: impl FnOnce(),
-) -> Result<(), SendError> {
-    send(mode, shared, to, message, stamps, patience, before_commit)
-}
-
+/// Nothing here may take the address of `message` out of line: only while it stays in registers
+/// does the compiler drop the code for the parts that it lacks.
 #[inline(always)]
-fn send<'a, M: Mode>(
+pub(super) fn send<'a, M: Mode>(
     mode: &mut M,
     shared: &Shared,
-    to: &PreparedDestination,
+    to: CheckedDestination<'_>,
     message: &Outgoing<'a>,
     stamps: &Stamps<'a>,
     patience: Patience,

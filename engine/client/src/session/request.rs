@@ -6,7 +6,8 @@ use spinwire_codec::{MessageView, Outgoing, Stamps, Text};
 use spinwire_runtime::Nanos;
 
 use super::control::REACTOR_SLACK;
-use super::publish::{Patience, send_stamped, stamps};
+use super::destination::Check;
+use super::publish::{Patience, send, stamps};
 use super::{Mode, Session, ToDestination};
 use crate::protocol::Started;
 use crate::{Error, OwnedMessage, RequestError, RequestId, SendError, State};
@@ -73,10 +74,10 @@ impl<M: Mode> Session<M> {
             is_reply: true,
             ..stamps(shared)
         };
-        send_stamped(
+        send(
             &mut self.mode,
             shared,
-            &*to.prepare()?,
+            to.check()?,
             &reply.into(),
             &stamps,
             Patience::Wait,
@@ -91,7 +92,7 @@ impl<M: Mode> Session<M> {
         timeout: Duration,
         blocking: bool,
     ) -> Result<Started, SendError> {
-        let to = to.prepare()?;
+        let to = to.check()?;
         let shared = &*self.shared;
         let id = shared
             .requests
@@ -114,10 +115,10 @@ impl<M: Mode> Session<M> {
             ..stamps(shared)
         };
         let announce = || shared.requests.announce(request);
-        send_stamped(
+        send(
             &mut self.mode,
             shared,
-            &to,
+            to,
             message,
             &stamps,
             patience,

@@ -17,7 +17,8 @@ pub(super) const SPILL_POINTER_LEN: usize = size_of::<*mut Spill>();
 pub struct Claim<'a> {
     shared: &'a Shared,
     position: u64,
-    kind: Kind,
+    /// What committing stores, apart from the tag.
+    header: Header,
     /// Not a reference, which would promise exclusive access beyond the commit.
     bytes: *mut [u8],
 }
@@ -31,7 +32,7 @@ impl<'a> Claim<'a> {
         Self {
             shared,
             position,
-            kind: Kind::Bytes,
+            header: Header::new(Kind::Bytes, 0, len),
             bytes: ptr::slice_from_raw_parts_mut(start, len),
         }
     }
@@ -48,7 +49,7 @@ impl<'a> Claim<'a> {
         Self {
             shared,
             position,
-            kind: Kind::Spilled,
+            header: Header::new(Kind::Spilled, 0, SPILL_POINTER_LEN),
             // SAFETY: nobody else can reach the spill until the header is stored.
             bytes: ptr::from_mut::<[u8]>(unsafe { &mut *spill }),
         }
@@ -59,22 +60,18 @@ impl<'a> Claim<'a> {
     pub fn commit(self, tag: u32) {
         debug_assert!(tag <= MAX_TAG);
         let claim = ManuallyDrop::new(self);
-        claim.finish(claim.kind, tag);
+        claim.finish(claim.header.kind(), tag);
     }
 
     #[inline]
     fn finish(&self, kind: Kind, tag: u32) {
-        let len = match self.kind {
-            Kind::Spilled => SPILL_POINTER_LEN,
-            _ => self.bytes.len(),
-        };
-        Header::new(kind, tag, len).store(&self.shared.memory, self.position);
+        Header::new(kind, tag, self.header.len()).store(&self.shared.memory, self.position);
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        if self.kind == Kind::Spilled {
+        if self.header.kind() == Kind::Spilled {
             // SAFETY: the record is still ours, and as padding its pointer is never followed.
             drop(unsafe { self.shared.take_spill(self.position) });
         }

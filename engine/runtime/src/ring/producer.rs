@@ -153,7 +153,7 @@ macro_rules! claims {
             }
 
             /// Claims a record of `len` bytes.
-            #[inline]
+            #[inline(always)]
             pub fn claim(&mut self, len: usize) -> Result<Claim<'_>, NoRoom> {
                 let position = self.reserve(len)?;
                 // SAFETY: just reserved.
