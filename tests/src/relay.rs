@@ -1,0 +1,137 @@
+//! A TCP relay that cuts, stalls and splits the streams between clients and a broker.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::{self, JoinHandle};
+
+#[derive(Debug, Default)]
+struct Faults {
+    stalled: bool,
+    refusing: bool,
+    piece_len: Option<usize>,
+    stopping: bool,
+    attempts: usize,
+    sockets: Vec<Arc<TcpStream>>,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    faults: Mutex<Faults>,
+    changed: Condvar,
+}
+
+/// Passes connections on to a broker. Its port stays the same through any outage.
+#[derive(Debug)]
+pub struct Relay {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Relay {
+    /// Starts relaying to `broker`.
+    pub fn to(broker: SocketAddr) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let shared = Arc::<Shared>::default();
+        Self {
+            address: listener.local_addr().unwrap(),
+            shared: Arc::clone(&shared),
+            thread: Some(thread::spawn(move || shared.serve(&listener, broker))),
+        }
+    }
+
+    /// `tcp://HOST:PORT`.
+    pub fn url(&self) -> String {
+        format!("tcp://{}", self.address)
+    }
+
+    /// The connections made to it so far, refused ones included.
+    pub fn attempts(&self) -> usize {
+        self.shared.faults().attempts
+    }
+
+    /// Ends the open connections, with whatever is under way in them.
+    pub fn cut(&self) {
+        for socket in self.shared.faults().sockets.drain(..) {
+            // The other end may have gone first.
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Ends the open connections, and each new one until [`heal`](Self::heal).
+    pub fn go_down(&self) {
+        self.shared.faults().refusing = true;
+        self.cut();
+    }
+
+    /// Holds all bytes back until [`heal`](Self::heal).
+    pub fn stall(&self) {
+        self.shared.faults().stalled = true;
+    }
+
+    /// Passes bytes on in writes of at most `len`.
+    pub fn split(&self, len: usize) {
+        self.shared.faults().piece_len = Some(len);
+    }
+
+    /// Ends a stall or an outage.
+    pub fn heal(&self) {
+        let mut faults = self.shared.faults();
+        (faults.stalled, faults.refusing) = (false, false);
+        self.shared.changed.notify_all();
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.shared.faults().stopping = true;
+        self.cut();
+        self.heal();
+        // A connection ends the wait in `accept`, unless another has done so already.
+        let _ = TcpStream::connect(self.address);
+        self.thread.take().unwrap().join().unwrap();
+    }
+}
+
+impl Shared {
+    fn faults(&self) -> MutexGuard<'_, Faults> {
+        self.faults.lock().unwrap()
+    }
+
+    fn serve(&self, listener: &TcpListener, broker: SocketAddr) {
+        thread::scope(|scope| {
+            for client in listener.incoming().flatten() {
+                let mut faults = self.faults();
+                faults.attempts += 1;
+                if faults.stopping {
+                    break;
+                }
+                if faults.refusing {
+                    continue;
+                }
+                let ends = [client, TcpStream::connect(broker).unwrap()].map(Arc::new);
+                faults.sockets.extend(ends.clone());
+                for (from, to) in [(0, 1), (1, 0)] {
+                    let ends = ends.clone();
+                    scope.spawn(move || self.copy(&ends[from], &ends[to]));
+                }
+            }
+        });
+    }
+
+    fn copy(&self, mut from: &TcpStream, mut to: &TcpStream) {
+        let _ = to.set_nodelay(true);
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            let len = from.read(&mut buffer).unwrap_or(0);
+            let flowing = self.changed.wait_while(self.faults(), |now| now.stalled);
+            let piece_len = flowing.unwrap().piece_len.unwrap_or(usize::MAX);
+            let mut pieces = buffer[..len].chunks(piece_len);
+            if len == 0 || pieces.any(|piece| to.write_all(piece).is_err()) {
+                let _ = to.shutdown(Shutdown::Write);
+                return;
+            }
+        }
+    }
+}
