@@ -132,7 +132,7 @@ fn pub_stops_at_a_bad_line_and_names_it() {
 #[test]
 fn pub_fails_if_the_broker_rejects_a_message() {
     let outcome = Bus::new().run("pub --queue absent --message m", "");
-    outcome.ended(1, "Queue Not Found").ended(1, "1 rejected");
+    outcome.ended(1, "Queue Not Found").ended(1, "rejected: 1");
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn after_an_outage_sub_carries_on_and_pub_owns_up() {
     assert!(sub.stderr_line().contains("connection lost"));
     while !sub.stderr_line().contains("reconnected") {}
     bus.wait_until(|counters| counters.clients == 2);
-    publish.fed("after\n").finish().ended(1, "1 unconfirmed");
+    publish.fed("after\n").finish().ended(1, "unconfirmed: 1");
     assert_eq!(sub.finish().succeeded().text(), "after\n");
 }
 
