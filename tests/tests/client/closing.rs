@@ -54,6 +54,19 @@ fn a_broker_that_hung_up_first_has_confirmed_nothing() {
 }
 
 #[test]
+fn a_peer_that_ignores_keepalives_confirms_by_closing_in_turn() {
+    let mock = Mock::listen();
+    let (mut client, mut peer) =
+        mock.connect(Mode::Inline, "close_timeout=30s&keepalive_interval=1m");
+    client.send("data", 0..10, 8);
+    let (report, ()) = together(
+        || client.close(),
+        move || while peer.try_frame().is_some() {},
+    );
+    assert!(report.is_clean(), "{report}");
+}
+
+#[test]
 fn closing_during_an_outage_reports_what_was_queued() {
     let broker = broker();
     Mode::each(|mode| {

@@ -123,7 +123,9 @@ impl Driver {
         // Before, so that nothing is written to a connection that has been given up; after, because
         // the last write may be what a disconnect was waiting for.
         let mut work = self.tend_link(turn);
-        work += self.protocol.poll_transmit(&mut self.link.wire(turn));
+        work += self
+            .protocol
+            .poll_transmit(turn.now(), &mut self.link.wire(turn));
         work + self.tend_link(turn)
     }
 

@@ -46,6 +46,7 @@ impl Liveness {
 
     /// A keepalive follows the last of the `sent` messages, so its answer covers them all.
     pub(super) fn note_last_ask(&mut self, sent: u64) {
+        self.next_tick = None;
         self.outstanding = self.outstanding.saturating_add(1);
         self.mark = Some((self.outstanding, sent));
     }

@@ -1,12 +1,14 @@
 //! Disconnecting on purpose: send what is queued, and wait for a sign that the broker has read it.
 //!
-//! That is the answer to a last keepalive. A session without keepalives half-closes and waits for
-//! the broker to close too, which it cannot tell from a broker that happened to hang up first.
+//! That is the answer to a last keepalive. If none comes soon, the session half-closes, and takes
+//! the broker's close as the sign. Half-closing at once could mistake a broker that had just hung
+//! up for one that had read everything.
 //!
 //! Simply closing the socket could lose messages: with unread input it sends a reset, on which the
 //! broker's kernel discards what the broker has not read yet.
 
 use std::mem;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use spinwire_codec::Keepalive;
@@ -16,22 +18,37 @@ use super::{LinkRequest, Phase, Protocol};
 use crate::shared::Answer;
 use crate::{CloseReport, Error};
 
+/// How long the last keepalive has to be answered before the session half-closes as well.
+const ANSWER_TIME: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Sending,
+    Asked {
+        half_close_at: Nanos,
+    },
+    HalfClosed,
+}
+
 #[derive(Default)]
 pub(super) struct Leaving {
-    deadline: Nanos,
+    stage: Stage,
+    limit: Nanos,
     for_good: bool,
-    asked: bool,
-    finished_sending: bool,
     answers: SmallVec<[Answer<CloseReport>; 1]>,
 }
 
 impl Leaving {
     pub(super) fn deadline(&self) -> Nanos {
-        self.deadline
+        match self.stage {
+            Stage::Asked { half_close_at } => half_close_at.min(self.limit),
+            Stage::Sending | Stage::HalfClosed => self.limit,
+        }
     }
 
     pub(super) fn has_finished_sending(&self) -> bool {
-        self.finished_sending
+        self.stage == Stage::HalfClosed
     }
 }
 
@@ -44,7 +61,7 @@ impl Protocol {
     ) {
         self.set_accepting(false);
         let leaving = self.leaving.get_or_insert_with(|| Leaving {
-            deadline: now + self.shared.config.close_timeout,
+            limit: now + self.shared.config.close_timeout,
             ..Leaving::default()
         });
         leaving.for_good |= for_good;
@@ -53,27 +70,41 @@ impl Protocol {
 
     /// Returns the number of frames that it queued.
     #[cold]
-    pub(super) fn continue_leaving(&mut self) -> usize {
+    pub(super) fn continue_leaving(&mut self, now: Nanos) -> usize {
         let all_written = self.outbound.direct.is_empty()
             && self.send_ring.position() == self.send_ring.claimed();
         let all_confirmed = self.liveness.unconfirmed(self.outbound.direct.sent()) == 0;
         if self.phase == Phase::Down || (all_written && all_confirmed) {
             self.finish_leaving();
         } else if all_written
-            && !self.outbound.has_control()
             && let Some(leaving) = &mut self.leaving
-            && !mem::replace(&mut leaving.asked, true)
+            && leaving.stage == Stage::Sending
         {
-            if self.shared.config.keepalive_interval.is_zero() {
-                leaving.finished_sending = true;
-                self.link_request = Some(LinkRequest::FinishSending);
-            } else {
-                self.liveness.note_last_ask(self.outbound.direct.sent());
-                self.outbound.push_control(&Keepalive);
-                return 1;
-            }
+            let half_close_at = now + ANSWER_TIME;
+            leaving.stage = Stage::Asked { half_close_at };
+            self.liveness.note_last_ask(self.outbound.direct.sent());
+            self.outbound.push_control(&Keepalive);
+            return 1;
         }
         0
+    }
+
+    pub(super) fn handle_leaving_timeout(&mut self, now: Nanos) {
+        match &mut self.leaving {
+            Some(leaving) if now < leaving.deadline() => {}
+            Some(leaving) if now >= leaving.limit => self.finish_leaving(),
+            // Half a keepalive before the end of the stream would be a protocol error.
+            Some(leaving) if self.outbound.has_control() => {
+                let half_close_at = now + ANSWER_TIME;
+                leaving.stage = Stage::Asked { half_close_at };
+            }
+            Some(leaving) if self.phase == Phase::Up => {
+                leaving.stage = Stage::HalfClosed;
+                self.link_request = Some(LinkRequest::FinishSending);
+            }
+            Some(_) => self.finish_leaving(),
+            None => {}
+        }
     }
 
     pub(super) fn finish_leaving(&mut self) {

@@ -189,7 +189,7 @@ impl Protocol {
 
     /// Writes what is waiting, as far as `wire` takes it. Returns the number of writes.
     #[inline]
-    pub(crate) fn poll_transmit(&mut self, wire: &mut impl Wire) -> usize {
+    pub(crate) fn poll_transmit(&mut self, now: Nanos, wire: &mut impl Wire) -> usize {
         let writes = self.outbound.write(wire, &self.shared.counters);
         let flushed = &self.shared.send_progress.flushed;
         let position = self.send_ring.position();
@@ -201,7 +201,7 @@ impl Protocol {
             self.shared.note_send_progress();
         }
         if self.leaving.is_some() {
-            return writes + self.continue_leaving();
+            return writes + self.continue_leaving(now);
         }
         writes
     }
@@ -229,13 +229,7 @@ impl Protocol {
         if now >= self.phase_deadline {
             self.handle_phase_timeout(now);
         }
-        if self
-            .leaving
-            .as_ref()
-            .is_some_and(|leaving| now >= leaving.deadline())
-        {
-            self.finish_leaving();
-        }
+        self.handle_leaving_timeout(now);
     }
 
     fn set_accepting(&mut self, accepting: bool) {
