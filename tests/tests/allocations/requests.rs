@@ -1,8 +1,8 @@
 //! Request and reply, with both sides in this process.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use spinwire::{Context, Error, Handler, Message, Outgoing, RequestError, RequestId};
@@ -68,16 +68,19 @@ fn with_replier(setup: Setup<'_>, requests: impl FnOnce(&mut Client<Echo>) -> u6
     let connect = || Client::with_handler(setup.mode, &url(setup.broker, ""), Echo::default());
     let (mut requester, mut replier) = (connect().unwrap(), connect().unwrap());
     replier.subscribe("echo").unwrap();
+    // A thread allocates as it starts, so counting waits for that.
+    let started = Barrier::new(2);
     let ask = || {
-        // An answer shows that the replier's thread has finished starting.
-        let probe = requester.request("echo", Outgoing::bytes(b"up?"), PATIENCE);
-        drop(probe.unwrap());
+        started.wait();
         let counted = requests(&mut requester);
         requester.publish("echo", Outgoing::default()).unwrap();
         requester.flush().unwrap();
         counted
     };
-    let serve = || replier.dispatch_until(|echo| echo.0.stops.load(Acquire) > 0);
+    let serve = || {
+        started.wait();
+        replier.dispatch_until(|echo| echo.0.stops.load(Acquire) > 0);
+    };
     together(ask, serve).0
 }
 

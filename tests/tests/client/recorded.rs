@@ -144,6 +144,8 @@ fn our_subscriptions_and_keepalives_are_the_vendors_byte_for_byte() {
                 .iter()
                 .any(|sent| sent == recorded("subscribe_unconfirmed"))
         );
+        // It stays open until the client has gone, which would otherwise dial again.
+        peer
     });
     let (_client, mut peer) = mock.connect(Mode::Detached, "keepalive_interval=1ms");
     assert_eq!(peer.frame(), recorded("keepalive"));
