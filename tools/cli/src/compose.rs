@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read};
+use std::num::ParseFloatError;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -189,8 +191,8 @@ fn property(option: &str) -> Result<Property> {
         "u16" => Some(Value::U16(text.parse()?)),
         "u32" => Some(Value::U32(text.parse()?)),
         "u64" => Some(Value::U64(text.parse()?)),
-        "f32" => Some(Value::F32(text.parse()?)),
-        "f64" => Some(Value::F64(text.parse()?)),
+        "f32" => Some(Value::F32(float(text)?)),
+        "f64" => Some(Value::F64(float(text)?)),
         _ => bail!("{kind:?} is not a type; for a key with a colon, write {name}:string=VALUE"),
     };
     Ok(Property {
@@ -198,4 +200,15 @@ fn property(option: &str) -> Result<Property> {
         text: text.to_owned(),
         typed,
     })
+}
+
+/// Parsing alone would turn a number that is too large into infinity.
+fn float<F: FromStr<Err = ParseFloatError> + Into<f64> + Copy>(text: &str) -> Result<F> {
+    let number: F = text.parse()?;
+    let has_digits = text.bytes().any(|byte| byte.is_ascii_digit());
+    ensure!(
+        number.into().is_finite() || !has_digits,
+        "number too large to fit in target type"
+    );
+    Ok(number)
 }

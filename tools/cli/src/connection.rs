@@ -53,7 +53,7 @@ pub(crate) fn close(mut session: Session) -> Result<()> {
     let report = session.close()?;
     ensure!(
         report.is_clean(),
-        "the broker did not take every message: {report}"
+        "the broker may not have every message: {report}"
     );
     Ok(())
 }

@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+
 use crate::output::ClosedPipe;
 
 /// `EX_USAGE` of `sysexits.h`.
@@ -21,11 +23,27 @@ impl Usage {
 }
 
 /// Prints the help, the version or the mistake that parsing ended in.
-pub(crate) fn after_parsing(outcome: &clap::Error) -> ExitCode {
+pub(crate) fn after_parsing(mut outcome: clap::Error) -> ExitCode {
+    shorten_stray_argument(&mut outcome);
     match (outcome.print(), outcome.use_stderr()) {
         (_, true) => USAGE.into(),
         (Ok(()), false) => ExitCode::SUCCESS,
         (Err(_), false) => ExitCode::FAILURE,
+    }
+}
+
+/// A URL or a user that lacks its option may hold a password, which comes after a `:` or an `=`.
+fn shorten_stray_argument(error: &mut clap::Error) {
+    let place = match error.kind() {
+        ErrorKind::UnknownArgument => ContextKind::InvalidArg,
+        ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
+        _ => return,
+    };
+    if let Some(ContextValue::String(stray)) = error.get(place)
+        && let Some(end) = stray.find([':', '='])
+    {
+        let start = format!("{}...", &stray[..=end]);
+        error.insert(place, ContextValue::String(start));
     }
 }
 

@@ -10,6 +10,9 @@ use crate::{logger, options};
 /// The least time between two notes that the broker has discarded messages.
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How often a silence is broken to ask the consumer whether it still has a use for messages.
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
 #[derive(clap::Args)]
 pub(crate) struct Listen {
     /// Subscribe to this topic filter; may repeat
@@ -36,6 +39,11 @@ pub(crate) trait Consumer {
 
     /// No message is waiting.
     fn idle(&mut self) -> Result<()>;
+
+    /// No message has come for a while. An error ends the command.
+    fn check(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) enum Taken {
@@ -62,12 +70,15 @@ impl Listen {
         };
         self.drain(&mut receiver, &mut tally)?;
         tally.consumer.idle()?;
-        if tally.gaps > 1 {
-            log::warn!("messages were discarded at {} points in all", tally.gaps);
-        }
         if let Some(error) = tally.fatal {
             return Err(error);
         }
+        ensure!(
+            tally.gaps == 0,
+            "messages were discarded; received: {}, gaps: {}",
+            tally.counted,
+            tally.gaps
+        );
         if let Some(count) = self.count.filter(|&count| tally.counted < count) {
             bail!("timed out after {} of {count} messages", tally.counted);
         }
@@ -77,7 +88,7 @@ impl Listen {
 
     fn drain(&self, receiver: &mut Receiver, tally: &mut Tally<impl Consumer>) -> Result<()> {
         let timeout = self.timeout.unwrap_or(Duration::MAX);
-        let mut silent_since = Instant::now();
+        let mut silence = Duration::ZERO;
         while !tally.is_done() {
             if receiver.poll_with(tally) > 0 {
                 continue;
@@ -85,14 +96,21 @@ impl Listen {
             tally.consumer.idle()?;
             // Events are not messages, so they do not end a silence.
             if std::mem::take(&mut tally.heard) {
-                silent_since = Instant::now();
+                silence = Duration::ZERO;
             }
-            if !receiver.wait(timeout.saturating_sub(silent_since.elapsed())) {
+            let (start, limit) = (Instant::now(), CHECK_INTERVAL.min(timeout - silence));
+            let woken = receiver.wait(limit);
+            // Time spent suspended is not silence: messages may be waiting in the socket.
+            silence += start.elapsed().min(limit);
+            if !woken {
                 ensure!(
                     receiver.session().state() != State::Closed,
                     "the session has closed"
                 );
-                break;
+                if silence == timeout {
+                    break;
+                }
+                tally.consumer.check()?;
             }
         }
         Ok(())
@@ -150,12 +168,12 @@ impl<C: Consumer> Handler for Tally<C> {
         }
     }
 
-    /// The library logs every event, though a reconnect only as information.
+    /// The library logs every event itself.
     fn on_event(&mut self, event: &Event<'_>, _: &mut Context<'_>) {
         match event {
             _ if self.is_done() => {}
-            Event::Reconnected { .. } if !log::log_enabled!(log::Level::Info) => {
-                log::warn!("{event}; messages published meanwhile were missed");
+            Event::Reconnected { .. } => {
+                log::warn!("any messages published during the outage were missed");
             }
             Event::Down { .. } | Event::SubscriptionFailed { .. } => {
                 self.fatal = Some(anyhow!("cut off after {} messages", self.counted));

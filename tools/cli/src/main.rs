@@ -46,6 +46,6 @@ fn main() -> ExitCode {
             logger::install(cli.verbose);
             exit::after_command(cli.command.run())
         }
-        Err(error) => exit::after_parsing(&error),
+        Err(error) => exit::after_parsing(error),
     }
 }

@@ -2,7 +2,8 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::terminal;
 
@@ -13,6 +14,15 @@ const BATCH_LEN: usize = 64 << 10;
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub(crate) struct ClosedPipe;
+
+/// Fails with [`ClosedPipe`] if the reader has gone, which otherwise only a write would show.
+pub(crate) fn ensure_reader() -> Result<()> {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    rustix::io::retry_on_intr(|| poll(&mut watched, Some(&Timespec::default())))?;
+    ensure!(!watched[0].revents().contains(PollFlags::ERR), ClosedPipe);
+    Ok(())
+}
 
 /// Gathers whole lines, so that a busy pipeline costs one write for many of them.
 pub(crate) struct Output {

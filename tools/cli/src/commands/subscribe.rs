@@ -5,14 +5,14 @@ use spinwire::{Context, Message};
 
 use crate::connection::Connection;
 use crate::listen::{Consumer, Listen, Taken};
-use crate::output::{ClosedPipe, Output};
+use crate::output::{self, ClosedPipe, Output};
 use crate::print::Format;
 
 /// Subscribe, and print a message a line
 ///
 /// Prints `ready` on standard error once the broker has confirmed the subscriptions. Bytes and text
 /// are printed as they are, and maps and streams as JSON. On a terminal, control characters are
-/// escaped.
+/// escaped. It ends with a failure if messages were discarded because it was too slow.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -60,5 +60,9 @@ impl Consumer for Printer {
 
     fn idle(&mut self) -> Result<()> {
         self.output.flush()
+    }
+
+    fn check(&mut self) -> Result<()> {
+        output::ensure_reader()
     }
 }

@@ -62,13 +62,14 @@ fn a_client_over_the_limit_is_refused() {
 }
 
 #[test]
-fn a_slow_subscriber_is_told_of_discards() {
+fn a_slow_subscriber_is_told_of_discards_and_fails() {
     let broker = Process::start(&format!("{BROKER} --subscriber-buffer 64KiB"));
     let url = url_of(&broker);
-    let sub = Process::start(&format!("sub --url {url} --topic t")).ready();
+    let sub = Process::start(&format!("sub --url {url} --topic t --timeout 2")).ready();
     sub.signal(Signal::STOP);
     let lines = ("x".repeat(9_999) + "\n").repeat(5_000);
     run(&format!("pub --url {url} --topic t"), lines).succeeded();
     sub.signal(Signal::CONT);
     assert!(sub.stderr_line().contains("messages were discarded"));
+    sub.finish().ended(1, "error: messages were discarded");
 }

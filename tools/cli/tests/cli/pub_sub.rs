@@ -146,7 +146,7 @@ fn after_an_outage_sub_carries_on_and_pub_owns_up() {
 
     let bus = bus.restart();
     assert!(sub.stderr_line().contains("connection lost"));
-    while !sub.stderr_line().contains("reconnected") {}
+    while !sub.stderr_line().contains("were missed") {}
     bus.wait_until(|counters| counters.clients == 2);
     publish.fed("after\n").finish().ended(1, "unconfirmed: 1");
     assert_eq!(sub.finish().succeeded().text(), "after\n");
@@ -202,6 +202,17 @@ fn a_closed_pipe_ends_sub_quietly_and_a_full_disk_does_not() {
     endless.succeeded();
     assert_eq!((counting.status, &*counting.stderr), (Some(141), ""));
     on_disk.ended(1, "cannot write to standard output");
+}
+
+#[test]
+fn sub_needs_no_further_message_to_see_that_its_reader_has_gone() {
+    let bus = Bus::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    let sub = Process::spawn(bus.command("sub --topic t").stdout(writer)).ready();
+    bus.run("pub --topic t --message m", "").succeeded();
+    let first = BufReader::new(reader).lines().next().unwrap();
+    assert_eq!(first.unwrap(), "m");
+    sub.finish().succeeded();
 }
 
 #[test]
