@@ -99,7 +99,7 @@ const RUST: Side = Side::Spinwire { api: "rust" };
 const POLLED: Contender = Contender::of::<native::Inline>("spinwire", RUST);
 const FIFTIES: Contender =
     Contender::of::<native::Inline<50>>("spinwire, flush every 50", Side::Variant);
-const SPINNING: Contender = Contender::of::<native::Detached<true>>("spinwire, spinning", RUST);
+const YIELDING: Contender = Contender::of::<native::Detached<true>>("spinwire, yielding", RUST);
 const BLOCKING: Contender =
     Contender::of::<native::Detached<false>>("spinwire, blocking", Side::Variant);
 const VENDOR: Contender = Contender::of::<vendor::Tuned>("vendor, best", Side::Vendor);
@@ -108,8 +108,8 @@ const FLOOR: Contender = Contender::of::<floor::Floor>("floor", Side::Floor);
 
 pub(crate) const INLINE: &[Contender] = &[POLLED, VENDOR, STOCK, FLOOR];
 pub(crate) const INLINE_PUBLISHERS: &[Contender] = &[POLLED, FIFTIES, VENDOR, STOCK, FLOOR];
-pub(crate) const DETACHED: &[Contender] = &[SPINNING, BLOCKING, VENDOR, STOCK, FLOOR];
-pub(crate) const DETACHED_CALLERS: &[Contender] = &[SPINNING, BLOCKING, VENDOR, STOCK];
+pub(crate) const DETACHED: &[Contender] = &[YIELDING, BLOCKING, VENDOR, STOCK, FLOOR];
+pub(crate) const DETACHED_CALLERS: &[Contender] = &[YIELDING, BLOCKING, VENDOR, STOCK];
 pub(crate) const HAND_OFF: &[Contender] = &[
     Contender::in_process("spinwire, one way", RUST, hand_off::through_rings),
     Contender::in_process("floor, one word", Side::Floor, hand_off::through_words),

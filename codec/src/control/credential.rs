@@ -6,9 +6,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 
 use crate::wire::Sink;
-use crate::{DecodeError, EncodeError, parameter};
+use crate::{DecodeError, EncodeError, Login, parameter};
 
-const MAX_LEN: usize = 189;
+/// User names may be the longer of the two.
+const MAX_LEN: usize = Login::MAX_USERNAME_LEN;
 const MAX_ENCODED_LEN: usize = MAX_LEN / 3 * 4;
 
 /// A user name or a password. `Debug` does not show it.

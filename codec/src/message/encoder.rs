@@ -1,7 +1,8 @@
 //! Turning a message into a frame, byte for byte as the vendor's client does.
 //!
 //! Everything here is inlined into its caller, so that the parts which a message lacks are
-//! compiled away and a bare message costs two copies and a few stores.
+//! compiled away and a bare message costs two copies and a few stores. Debug builds call it
+//! instead, which keeps them quick to compile.
 
 use core::ops::Range;
 
@@ -55,7 +56,7 @@ impl<'m, 'a> Encoder<'m, 'a> {
 
     /// As [`new`](Self::new). Given a `gap`, that many raw bytes take the place of the message's
     /// payload, and the caller fills them in at [`Layout::attachment`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn with_gap(
         destination: impl Into<CheckedDestination<'m>>,
         message: &'m Outgoing<'a>,
@@ -102,7 +103,7 @@ impl<'m, 'a> Encoder<'m, 'a> {
     ///
     /// # Panics
     /// If `buffer` is shorter than [`frame_len`](Self::frame_len).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write(&self, buffer: &mut [u8]) -> Layout {
         let message = self.message;
         let out = &mut Cursor::new(&mut buffer[..self.frame_len()]);

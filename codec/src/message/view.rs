@@ -84,7 +84,7 @@ impl<'a> Body<'a> {
 impl<'a> MessageView<'a> {
     /// Parses a frame of [`Protocol::MESSAGE`](crate::Protocol::MESSAGE). A broker's rejection
     /// shares that protocol, and gives [`DecodeError::Rejection`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn parse(frame: Frame<'a>) -> Result<Self, DecodeError> {
         // Most headers are just these, in this order, and reading them so takes no loop.
         let mut parameters = frame.parameters();
@@ -147,7 +147,7 @@ impl<'a> MessageView<'a> {
     }
 
     /// The payload, by the kind that its sender declared.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn payload(&self) -> Result<Payload<'a>, DecodeError> {
         let mut attachment = self.body.attachment;
         if attachment.is_empty() {
@@ -189,13 +189,13 @@ impl<'a> MessageView<'a> {
     }
 
     /// All end-to-end headers, read in one pass.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn headers(&self) -> Result<Headers<'a>, DecodeError> {
         Metadata::parse(self.body.metadata)?.headers()
     }
 
     /// The user properties, if a map of them was attached.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn properties(&self) -> Result<Option<Map<'a>>, DecodeError> {
         Metadata::parse(self.body.metadata)?.properties()
     }

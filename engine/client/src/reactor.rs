@@ -74,7 +74,7 @@ impl Reactor {
         mut session: Session,
     ) -> Result<Session, Error> {
         self.thread.attach(Hosted {
-            _reactor: self.clone(),
+            reactor: self.clone(),
             driver,
             handling,
             finished: false,
@@ -88,7 +88,7 @@ impl Reactor {
 struct Hosted<H: ?Sized> {
     /// Keeps the thread going until the session has closed. It is dropped before the driver says
     /// so, which leaves the closing thread with the last handle and lets it join the reactor.
-    _reactor: Reactor,
+    reactor: Reactor,
     driver: Driver,
     handling: Option<(Inbox, Box<H>)>,
     finished: bool,
@@ -96,6 +96,7 @@ struct Hosted<H: ?Sized> {
 
 impl<H: Handler + ?Sized> Pollable for Hosted<H> {
     fn poll(&mut self, turn: &Turn<'_>) -> usize {
+        self.reactor.id.adopt_thread();
         let work = match &mut self.handling {
             None => self.driver.poll(turn),
             Some((inbox, handler)) => {

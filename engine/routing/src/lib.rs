@@ -1,5 +1,6 @@
 //! An index from SMF topic filters to values, for finding every filter that matches a topic.
 
+mod entries;
 mod node;
 
 use spinwire_codec::Filter;
@@ -42,7 +43,7 @@ impl<T> FilterMap<T> {
     /// Stores `value` under `filter`, and returns the value that it replaces.
     pub fn insert(&mut self, filter: Filter<'_>, value: T) -> Option<T> {
         let node = filter.levels().fold(&mut self.root, Node::child_or_insert);
-        let replaced = node.insert(filter.as_str(), value);
+        let replaced = node.entries.insert(filter.as_str(), value);
         self.len += usize::from(replaced.is_none());
         replaced
     }
@@ -50,7 +51,7 @@ impl<T> FilterMap<T> {
     /// The value stored under exactly this filter.
     pub fn get_mut(&mut self, filter: Filter<'_>) -> Option<&mut T> {
         let node = filter.levels().try_fold(&mut self.root, Node::child)?;
-        node.get_mut(filter.as_str())
+        node.entries.get_mut(filter.as_str())
     }
 
     /// Takes out the value stored under exactly this filter, and frees the levels that only it used.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use spinwire_codec::Level;
 
+use crate::entries::Entries;
+
 /// Up to this many children, comparing each costs less than hashing the name.
 const MAX_COMPARED_CHILDREN: usize = 3;
 
@@ -12,8 +14,7 @@ type Children<T> = HashMap<Box<[u8]>, Node<T>>;
 
 #[derive(Debug)]
 pub(crate) struct Node<T> {
-    /// Sorted by the filter's text. They differ only in their `#share` and `#noexport` prefixes.
-    entries: Vec<(Box<str>, T)>,
+    pub(crate) entries: Entries<T>,
     literals: Children<T>,
     /// Boxed, because most nodes have none.
     wildcards: Option<Box<Wildcards<T>>>,
@@ -30,7 +31,7 @@ struct Wildcards<T> {
 impl<T> Default for Node<T> {
     fn default() -> Self {
         Self {
-            entries: Vec::new(),
+            entries: Entries::default(),
             literals: Children::default(),
             wildcards: None,
         }
@@ -74,27 +75,6 @@ impl<T> Node<T> {
         })
     }
 
-    fn position(&self, text: &str) -> Result<usize, usize> {
-        self.entries.binary_search_by(|(key, _)| (**key).cmp(text))
-    }
-
-    pub(crate) fn get_mut(&mut self, text: &str) -> Option<&mut T> {
-        let index = self.position(text).ok()?;
-        Some(&mut self.entries[index].1)
-    }
-
-    pub(crate) fn insert(&mut self, text: &str, value: T) -> Option<T> {
-        match self.position(text) {
-            Ok(index) => Some(std::mem::replace(&mut self.entries[index].1, value)),
-            Err(index) => {
-                // Nearly every node has a single entry.
-                self.entries.reserve_exact(1);
-                self.entries.insert(index, (text.into(), value));
-                None
-            }
-        }
-    }
-
     /// Removes the entry for `text` from the node that `levels` lead to, pruning on the way back.
     pub(crate) fn remove<'a>(
         &mut self,
@@ -102,8 +82,7 @@ impl<T> Node<T> {
         text: &str,
     ) -> Option<T> {
         let Some(level) = levels.next() else {
-            let index = self.position(text).ok()?;
-            return Some(self.entries.remove(index).1);
+            return self.entries.remove(text);
         };
         let child = self.child(level)?;
         let removed = child.remove(levels, text)?;
@@ -138,7 +117,7 @@ impl<T> Node<T> {
         visit: &mut impl FnMut(&mut T),
     ) {
         let Some(unread) = unread else {
-            return self.entries.iter_mut().for_each(|(_, value)| visit(value));
+            return self.entries.for_each(visit);
         };
         let mut parts = unread.splitn(2, |&byte| byte == b'/');
         let (name, unread) = (parts.next().unwrap_or_default(), parts.next());

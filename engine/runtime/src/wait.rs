@@ -37,6 +37,9 @@ impl WaitStrategy {
         Self::Block,
     ];
 
+    /// The names in a phrase, for an error message.
+    pub const CHOICES: &str = "busy-spin, yield, backoff, sleep or block";
+
     /// The name that [`FromStr`] takes.
     pub const fn name(self) -> &'static str {
         match self {
@@ -57,7 +60,7 @@ impl fmt::Display for WaitStrategy {
 
 /// A name is not that of a [`WaitStrategy`].
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
-#[error("expected busy-spin, yield, backoff, sleep or block")]
+#[error("expected {}", WaitStrategy::CHOICES)]
 pub struct UnknownWaitStrategy;
 
 /// Ignores case, hyphens and underscores, and takes `spin` for `busy-spin`.

@@ -225,7 +225,7 @@ fn a_flood_of_events_is_bounded_and_does_not_crowd_out_a_lost_connection() {
     client.stall_until(|client| client.state() == spinwire::State::Down);
     flood.join().unwrap();
     let counters = client.counters();
-    assert!(counters.rejected == 5000 && counters.events_dropped > 4000);
+    assert!(counters.rejected == 5000 && counters.events_dropped == 5000 - 1024);
     for _ in counters.events_dropped..5000 {
         assert_matches!(client.event(), Event::Rejected { .. });
     }

@@ -5,6 +5,7 @@ mod bad_input;
 mod closing;
 mod configuration;
 mod connecting;
+mod interplay;
 mod keepalives;
 mod large_messages;
 mod panics;

@@ -17,7 +17,7 @@ pub(crate) use self::host::{Host, Hosts};
 pub use self::value::{Optimize, Retries};
 use self::value::{Secret, Setting, Size};
 
-/// A setting or a URL is wrong. It never repeats a password.
+/// A setting or a URL is wrong. It never repeats the value of `password`.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ConfigError {

@@ -50,7 +50,7 @@ pub(super) trait Setting: Sized {
 
 /// Declares how a type is read from trimmed, lower-case text, and what to say if it cannot be.
 macro_rules! text_forms {
-    ($($type:ty, $expected:literal, $read:expr;)*) => {$(
+    ($($type:ty, $expected:expr, $read:expr;)*) => {$(
         impl Setting for $type {
             fn parse(text: &str) -> Result<Self, String> {
                 let read: fn(&str) -> Option<Self> = $read;
@@ -64,7 +64,7 @@ text_forms! {
     u32, "a whole number", |text| text.parse().ok();
     usize, "a whole number", |text| text.parse().ok();
     IpAddr, "an IP address", |text| text.parse().ok();
-    WaitStrategy, "busy-spin, yield, backoff, sleep or block", |text| text.parse().ok();
+    WaitStrategy, WaitStrategy::CHOICES, |text| text.parse().ok();
     bool, "true or false", |text| match text {
         "true" | "1" | "yes" | "on" => Some(true),
         "false" | "0" | "no" | "off" => Some(false),

@@ -143,8 +143,10 @@ impl Inbox {
         context: &mut Context<'_>,
     ) {
         match notice {
-            Notice::Event(event) => {
-                context.shared().side_queue.events.fetch_sub(1, Relaxed);
+            Notice::Event(event, quota) => {
+                if let Some(quota) = quota {
+                    context.shared().side_queue.events[quota as usize].fetch_sub(1, Relaxed);
+                }
                 handler.on_event(&event, context);
             }
             Notice::Overflow(tag, bytes) => {
@@ -159,7 +161,7 @@ impl Inbox {
         match notice {
             Notice::AddRoute(filter, route) => self.router.add(&filter, route),
             Notice::RemoveRoute(filter) => self.router.remove(&filter),
-            Notice::Event(_) | Notice::Overflow(..) => {}
+            Notice::Event(..) | Notice::Overflow(..) => {}
         }
     }
 

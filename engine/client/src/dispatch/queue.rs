@@ -9,12 +9,12 @@ use spinwire_runtime::ring::{self, NoRoom, Producer};
 use spinwire_runtime::{Budget, Spill};
 
 use super::record::Record;
-use super::side_queue::Placed;
+use super::side_queue::{Placed, Quota};
 use super::{Delivery, Inbox, Notice, Outcome};
 use crate::shared::Shared;
 use crate::{DropReason, Event, RequestError, RequestId};
 
-/// Bounds the memory of a session whose receiver is never polled.
+/// For each [`Quota`]. Bounds the memory of a session whose receiver is never polled.
 const MAX_QUEUED_EVENTS: usize = 1024;
 
 pub(crate) struct DispatchQueue {
@@ -129,23 +129,28 @@ impl DispatchQueue {
         self.notify(Notice::Overflow(record.tag, spill));
     }
 
-    /// Logs `event` and queues it for the handler.
+    /// Logs `event` and queues it for the handler, unless too many like it are waiting.
     pub(crate) fn emit(&mut self, event: Event<'static>) {
-        self.log(&event);
-        let events = &self.shared.side_queue.events;
-        // A change of state is worth more than one rejection among many, so it gets more room.
-        let limit = match event {
-            Event::Rejected { .. } | Event::Dropping(_) => MAX_QUEUED_EVENTS / 2,
-            Event::Down { .. } | Event::Subscribed { .. } | Event::Unsubscribed { .. } => {
-                usize::MAX
+        let quota = match event {
+            Event::Down { .. } => return self.emit_always(event),
+            Event::Rejected { .. } | Event::Dropping(_) | Event::SubscriptionFailed { .. } => {
+                Quota::Traffic
             }
-            _ => MAX_QUEUED_EVENTS,
+            _ => Quota::Connection,
         };
-        if events.load(Relaxed) >= limit {
+        self.log(&event);
+        let waiting = &self.shared.side_queue.events[quota as usize];
+        if waiting.load(Relaxed) >= MAX_QUEUED_EVENTS {
             return self.shared.counters.events_dropped.add(1);
         }
-        events.fetch_add(1, Relaxed);
-        self.notify(Notice::Event(event));
+        waiting.fetch_add(1, Relaxed);
+        self.notify(Notice::Event(event, Some(quota)));
+    }
+
+    /// As [`emit`](Self::emit), for an event that comes at most once for a call.
+    pub(crate) fn emit_always(&mut self, event: Event<'static>) {
+        self.log(&event);
+        self.notify(Notice::Event(event, None));
     }
 
     fn log(&mut self, event: &Event<'_>) {

@@ -10,11 +10,18 @@ use crate::Event;
 
 /// Something rare, or something that the ring has no room for.
 pub(crate) enum Notice {
-    Event(Event<'static>),
+    Event(Event<'static>, Option<Quota>),
     AddRoute(String, Route),
     RemoveRoute(String),
     /// A record with its tag.
     Overflow(u32, Spill),
+}
+
+/// Waiting events are limited by kind, so that a flood of rejections hides no outage.
+#[derive(Clone, Copy)]
+pub(crate) enum Quota {
+    Traffic,
+    Connection,
 }
 
 /// A notice, and how many ring records come before it. That merges the two into one order.
@@ -26,8 +33,8 @@ pub(super) struct Placed {
 #[derive(Default)]
 pub(crate) struct SideQueue {
     pub(super) notices: SegQueue<Placed>,
-    /// The events among the notices.
-    pub(super) events: AtomicUsize,
+    /// The events among the notices, by [`Quota`].
+    pub(super) events: [AtomicUsize; 2],
     /// Reading is paused, so the receiver must wake the reactor when it makes room.
     pub(super) paused: AtomicBool,
     pub(super) receiver_dropped: AtomicBool,

@@ -33,6 +33,12 @@ impl ReactorId {
         Restore(POLLING.replace(Some(self)))
     }
 
+    /// Marks the thread as this reactor's own, between polls too: handlers are dropped there.
+    #[inline]
+    pub(crate) fn adopt_thread(self) {
+        POLLING.set(Some(self));
+    }
+
     pub(crate) fn is_current(self) -> bool {
         POLLING.get() == Some(self)
     }

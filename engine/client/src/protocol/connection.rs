@@ -61,6 +61,7 @@ impl Protocol {
             return Err(Cause::Unsupported("no-local"));
         }
         let inbox = login::Inbox::new(&login, config, self.redial.host(config))?;
+        self.inbox_initial = inbox.filter.as_bytes()[0];
         self.capabilities = login.capabilities.unwrap_or_default();
         let carries_context = self.capabilities.contains(Capabilities::TRANSPORT_CONTEXT);
         self.shared.set_broker(inbox.reply_to, carries_context);

@@ -59,9 +59,11 @@ impl Protocol {
         if self.dropped_last && *handled < bytes.len() {
             Frame::set_discard_indication(&mut bytes[*handled..]);
         }
-        let limit = match self.phase {
-            Phase::LoggingIn => MAX_FRAME_LEN_BEFORE_LOGIN,
-            _ => MAX_FRAME_LEN,
+        let logging_in = self.phase == Phase::LoggingIn;
+        let limit = if logging_in {
+            MAX_FRAME_LEN_BEFORE_LOGIN
+        } else {
+            MAX_FRAME_LEN
         };
         let mut rest = &bytes[*handled..];
         let mut messages = 0;
@@ -77,6 +79,11 @@ impl Protocol {
             if frame.protocol() != FrameKind::MESSAGE {
                 break self.handle_control(now, frame);
             }
+            if logging_in {
+                break Err(
+                    DecodeError::Malformed("login: a message came before the response").into(),
+                );
+            }
             let message = match MessageView::parse(frame) {
                 Ok(view) => Message { view, received_at },
                 Err(DecodeError::Rejection) => break self.handle_rejection(frame),
@@ -86,9 +93,9 @@ impl Protocol {
                 }
                 Err(error) => break Err(error.into()),
             };
-            // Replies come to the inbox, whose topics start with `#`; few others do.
-            let outcome = if message.topic().as_bytes().starts_with(b"#") {
-                self.deliver_reserved(frame.as_bytes(), received_at, wire, dispatch)
+            // Replies come to the inbox, whose first byte (`#` on known brokers) few topics share.
+            let outcome = if message.topic().as_bytes().first() == Some(&self.inbox_initial) {
+                self.deliver_possible_reply(frame.as_bytes(), received_at, wire, dispatch)
             } else {
                 Some(dispatch.dispatch(Delivery::Message(message), self.ports(wire)))
             };
@@ -145,10 +152,10 @@ impl Protocol {
         }
     }
 
-    /// Delivers a message on a reserved topic, which may be the reply to one of our requests.
+    /// Delivers a message that may be the reply to one of our requests.
     /// Returns `None` if it went to a waiting thread instead of being dispatched.
     #[inline(never)]
-    fn deliver_reserved(
+    fn deliver_possible_reply(
         &mut self,
         frame: &[u8],
         received_at: Timestamp,
@@ -156,6 +163,8 @@ impl Protocol {
         dispatch: &mut impl Dispatch,
     ) -> Option<Outcome> {
         let message = Message::reparse(frame, received_at);
+        // A handler may have sent the request since this poll began.
+        self.requests.adopt_started(&self.shared);
         let (request, delivery) = match RequestId::answered_by(&message) {
             None => (None, Delivery::Message(message)),
             Some(id) => match self.requests.is_blocking(id) {

@@ -14,6 +14,7 @@ mod keepalive;
 mod leaving;
 mod login;
 mod outbound;
+mod pending_changes;
 mod redial;
 mod request_slots;
 mod requests;
@@ -82,6 +83,7 @@ pub(crate) struct Protocol {
     redial: Redial,
     liveness: Liveness,
     capabilities: Capabilities,
+    inbox_initial: u8,
     subscriptions: Subscriptions,
     requests: Requests,
     connect_answers: SmallVec<[Answer<Result<(), Error>>; 1]>,
@@ -111,6 +113,7 @@ impl Protocol {
             redial: Redial::new(seed),
             liveness: Liveness::default(),
             capabilities: Capabilities::default(),
+            inbox_initial: 0,
             subscriptions: Subscriptions::default(),
             requests: Requests::new(config.max_requests),
             connect_answers: SmallVec::new(),
@@ -162,9 +165,7 @@ impl Protocol {
             self.handle_command(now, command);
             work += 1;
         }
-        work += self.drain_send_ring();
-        // After the ring: a request is announced before it is committed, so none goes out unknown.
-        work + self.requests.adopt_started(&self.shared)
+        work + self.drain_send_ring() + self.requests.adopt_started(&self.shared)
     }
 
     #[cold]
@@ -193,12 +194,16 @@ impl Protocol {
         let writes = self.outbound.write(wire, &self.shared.counters);
         let flushed = &self.shared.send_progress.flushed;
         let position = self.send_ring.position();
-        let caught_up = self.outbound.direct.is_empty() && flushed.load(Relaxed) != position;
+        // Records that a disconnect has discarded are passed too, but were not written.
+        let caught_up =
+            self.outbound.direct.is_empty() && self.is_up() && flushed.load(Relaxed) != position;
         if caught_up {
             flushed.store(position, Release);
         }
         if caught_up || writes > 0 {
             self.shared.note_send_progress();
+            // Or an inline owner that refills the lane before each poll would starve the ring.
+            self.drain_send_ring();
         }
         if self.leaving.is_some() {
             return writes + self.continue_leaving(now);

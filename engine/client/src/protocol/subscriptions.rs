@@ -1,15 +1,15 @@
 //! The subscriptions that a session has, and the changes that await the broker's word.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use spinwire_codec::{
-    Capabilities, Frame, Response, Subscription, SubscriptionAction, SubscriptionResponse,
+    Capabilities, Filter, Frame, Response, Subscription, SubscriptionAction, SubscriptionResponse,
 };
 use spinwire_runtime::Nanos;
 
+use super::pending_changes::{Batch, Pending, PendingChanges};
 use super::{Outbound, Phase, Protocol};
 use crate::dispatch::{Notice, Route};
 use crate::shared::Answer;
@@ -31,22 +31,11 @@ pub(crate) struct SubscriptionChange {
     pub(crate) answer: Option<Answer<Result<(), Error>>>,
 }
 
-struct Pending {
-    action: SubscriptionAction,
-    filter: String,
-    route: Route,
-    deadline: Nanos,
-    /// Shared by the filters of one change, so the last to finish can tell that it is.
-    batch: Option<Arc<Answer<Result<(), Error>>>>,
-}
-
 #[derive(Default)]
 pub(super) struct Subscriptions {
     confirmed: BTreeSet<String>,
-    pending: BTreeMap<u32, Pending>,
+    pending: PendingChanges,
     last_tag: u32,
-    /// No later than the first deadline in `pending`.
-    earliest: Option<Nanos>,
 }
 
 impl Subscriptions {
@@ -56,12 +45,12 @@ impl Subscriptions {
 
     #[inline]
     pub(super) fn is_awaiting(&self) -> bool {
-        !self.pending.is_empty()
+        self.pending.len() > 0
     }
 
     #[inline]
     pub(super) fn deadline(&self) -> Nanos {
-        self.earliest.unwrap_or(Nanos::NEVER)
+        self.pending.deadline()
     }
 
     fn next_tag(&mut self) -> u32 {
@@ -75,7 +64,7 @@ impl Subscriptions {
         for filter in &self.confirmed {
             outbound.push_control(&Subscription::new(SubscriptionAction::Add, filter, None));
         }
-        for (&tag, Pending { action, filter, .. }) in &self.pending {
+        for (tag, Pending { action, filter, .. }) in self.pending.iter() {
             outbound.push_control(&Subscription::new(*action, filter, Some(tag)));
         }
         let tag = self.next_tag();
@@ -95,10 +84,9 @@ impl Protocol {
 
     pub(super) fn change_subscriptions(&mut self, now: Nanos, mut change: SubscriptionChange) {
         let deadline = now + confirmation_time(&self.shared.config, change.filters.len());
-        self.subscriptions.earliest = Some(deadline.min(self.subscriptions.deadline()));
         let batch = change.answer.map(Arc::new);
         for filter in change.filters {
-            let is_shared = filter.starts_with("#share/") || filter.starts_with("#noexport/");
+            let is_shared = Filter::parse(&filter).is_ok_and(|parsed| parsed.pattern() != filter);
             let pending = Pending {
                 action: change.action,
                 filter,
@@ -141,7 +129,7 @@ impl Protocol {
                 return self.handle_inbox_response(now, response);
             }
             Some(tag) => {
-                if let Some(pending) = self.subscriptions.pending.remove(&tag) {
+                if let Some(pending) = self.subscriptions.pending.remove(tag) {
                     let result = verdict(response, &pending.filter);
                     self.conclude(pending, result);
                 }
@@ -159,19 +147,13 @@ impl Protocol {
     }
 
     pub(super) fn expire_subscriptions(&mut self, now: Nanos) {
-        let pending = &mut self.subscriptions.pending;
-        let expired: Vec<_> = pending
-            .extract_if(.., |_, change| change.deadline <= now)
-            .collect();
-        self.subscriptions.earliest = pending.values().map(|change| change.deadline).min();
-        for (_, change) in expired {
+        while let Some(change) = self.subscriptions.pending.pop_due(now) {
             // The broker may yet act on it, so undo it: a failed call changes nothing.
             let undo = match self.subscriptions.confirmed.contains(&change.filter) {
                 true => SubscriptionAction::Add,
                 false => SubscriptionAction::Remove,
             };
-            let is_repeated = |later: &Pending| later.filter == change.filter;
-            if self.is_logged_in() && !self.subscriptions.pending.values().any(is_repeated) {
+            if self.is_logged_in() && !self.subscriptions.pending.concerns(&change.filter) {
                 self.outbound
                     .push_control(&Subscription::new(undo, &change.filter, None));
             }
@@ -181,7 +163,7 @@ impl Protocol {
     }
 
     pub(super) fn fail_pending_subscriptions(&mut self) {
-        for change in mem::take(&mut self.subscriptions.pending).into_values() {
+        while let Some(change) = self.subscriptions.pending.pop_due(Nanos::NEVER) {
             self.conclude(change, Err(Error::NotConnected));
         }
     }
@@ -205,14 +187,16 @@ impl Protocol {
         match (&batch, result) {
             (Some(_), Ok(())) => {}
             (Some(answer), failure) => self.shared.answer(answer, failure),
-            (None, Ok(())) if adds => self.queue.emit(Event::Subscribed { filter }),
-            (None, Ok(())) => self.queue.emit(Event::Unsubscribed { filter }),
-            (None, Err(error)) => self.queue.emit(Event::SubscriptionFailed { filter, error }),
+            (None, Ok(())) if adds => self.queue.emit_always(Event::Subscribed { filter }),
+            (None, Ok(())) => self.queue.emit_always(Event::Unsubscribed { filter }),
+            (None, Err(error)) => self
+                .queue
+                .emit_always(Event::SubscriptionFailed { filter, error }),
         }
         self.leave_batch(batch);
     }
 
-    fn leave_batch(&self, batch: Option<Arc<Answer<Result<(), Error>>>>) {
+    fn leave_batch(&self, batch: Batch) {
         if let Some(answer) = batch.and_then(Arc::into_inner) {
             self.shared.answer(&answer, Ok(()));
         }

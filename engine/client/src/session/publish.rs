@@ -114,8 +114,8 @@ impl<M: Mode> Session<M> {
         let deadline = Nanos::now() + shared.config.send_timeout;
         let over = |mode: &M| mode.is_flushed(shared, mark) || is_down();
         match self.mode.wait_until(&shared.send_bell, deadline, over) {
-            true if is_down() => Err(Error::NotConnected),
-            true => Ok(()),
+            true if self.mode.is_flushed(shared, mark) => Ok(()),
+            true => Err(Error::NotConnected),
             false => Err(Error::Timeout(
                 "queued messages to be written (see send_timeout)",
             )),

@@ -7,6 +7,7 @@ use std::{io, thread};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Waker;
+use crate::affinity::unpinned;
 
 /// The addresses of one host, in the resolver's order.
 pub type Addresses = SmallVec<[SocketAddr; 2]>;
@@ -28,10 +29,10 @@ impl Lookup {
             let (host, waker) = (host.to_owned(), waker.clone());
             thread::Builder::new()
                 .name("spinwire-lookup".into())
-                .spawn(move || {
+                .spawn(unpinned(move || {
                     send((host, port).to_socket_addrs().map(Iterator::collect));
                     waker.wake();
-                })?;
+                }))?;
         }
         Ok(Self(answer))
     }
