@@ -76,6 +76,7 @@ fn a_bad_url_is_refused_with_the_reason() {
         ("a?no_local", "key=value"),
         ("a?description=%ff", "UTF-8"),
         ("a?vpn=x", "\"vpn\"; the nearest is vpn_name"),
+        ("a?trust_store=ca.pem", "TLS (tcps, smfs) is not supported"),
         ("a?ConnectTimout=1", "the nearest is connect_timeout"),
     ] {
         assert!(complaint(url).contains(reason), "{url}: {}", complaint(url));

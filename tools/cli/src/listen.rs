@@ -40,6 +40,11 @@ pub(crate) trait Consumer {
     /// No message is waiting.
     fn idle(&mut self) -> Result<()>;
 
+    /// Whether its output shows where messages were discarded. If not, the exit status must.
+    fn marks_gaps(&self) -> bool {
+        false
+    }
+
     /// No message has come for a while. An error ends the command.
     fn check(&mut self) -> Result<()> {
         Ok(())
@@ -74,7 +79,7 @@ impl Listen {
             return Err(error);
         }
         ensure!(
-            tally.gaps == 0,
+            tally.gaps == 0 || tally.consumer.marks_gaps(),
             "messages were discarded; received: {}, gaps: {}",
             tally.counted,
             tally.gaps

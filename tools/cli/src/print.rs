@@ -9,7 +9,7 @@ use crate::json;
 pub(crate) struct Format {
     /// Print each whole message as a JSON object, instead of its payload
     #[arg(long)]
-    json: bool,
+    pub(crate) json: bool,
 }
 
 impl Format {

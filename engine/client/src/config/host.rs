@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 const DEFAULT_PORT: u16 = 55555;
 const MAX_HOSTS: usize = 16;
+pub(super) const NO_TLS: &str = "TLS (tcps, smfs) is not supported";
 
 pub(crate) type Hosts = SmallVec<[Host; 2]>;
 
@@ -103,7 +104,7 @@ fn strip_scheme(entry: &str) -> Result<&str, &'static str> {
     }
     match scheme.to_ascii_lowercase().as_str() {
         "tcp" | "smf" | "solace" => Ok(rest.strip_prefix("//").unwrap_or(rest)),
-        "tcps" | "smfs" => Err("TLS (tcps, smfs) is not supported"),
+        "tcps" | "smfs" => Err(NO_TLS),
         _ if rest.starts_with("//") => Err("the scheme is not tcp, smf or solace"),
         _ => Ok(entry),
     }

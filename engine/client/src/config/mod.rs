@@ -303,6 +303,12 @@ impl From<&Config> for Config {
 }
 
 fn unknown_key(key: &str) -> ConfigError {
+    if key == "trust_store" {
+        return ConfigError::Value {
+            key: "trust_store",
+            reason: host::NO_TLS.into(),
+        };
+    }
     let lower_case = key.to_lowercase();
     let likeness = |known: &str| strsim::jaro_winkler(&lower_case, known);
     let nearest = Config::KEYS

@@ -13,7 +13,7 @@ use crate::{Context, Event, Message, RequestError, RequestId};
 ///
 /// impl Handler for Echo {
 ///     fn on_message(&mut self, request: &Message<'_>, context: &mut Context<'_>) {
-///         if let Err(error) = context.reply(request, request.attachment()) {
+///         if let Err(error) = context.reply(request, request.payload().unwrap_or_default()) {
 ///             eprintln!("cannot reply: {error}");
 ///         }
 ///     }

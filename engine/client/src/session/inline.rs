@@ -27,7 +27,7 @@ use crate::{CloseReport, Config, Context, Error, Handler, Message, Receiver, Sen
 /// session.subscribe("quotes/>")?;
 /// loop {
 ///     session.poll(|quote, context| {
-///         if let Err(refusal) = context.try_publish("orders/new", quote.attachment()) {
+///         if let Err(refusal) = context.try_publish("orders/new", quote.payload().unwrap_or_default()) {
 ///             eprintln!("order not sent: {refusal}");
 ///         }
 ///     });

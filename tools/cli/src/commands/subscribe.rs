@@ -12,7 +12,8 @@ use crate::print::Format;
 ///
 /// Prints `ready` on standard error once the broker has confirmed the subscriptions. Bytes and text
 /// are printed as they are, and maps and streams as JSON. On a terminal, control characters are
-/// escaped. It ends with a failure if messages were discarded because it was too slow.
+/// escaped. If messages were discarded because it was too slow, it ends with a failure; with
+/// --json, the next message says so instead.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -60,6 +61,10 @@ impl Consumer for Printer {
 
     fn idle(&mut self) -> Result<()> {
         self.output.flush()
+    }
+
+    fn marks_gaps(&self) -> bool {
+        self.format.json
     }
 
     fn check(&mut self) -> Result<()> {

@@ -66,10 +66,15 @@ fn a_slow_subscriber_is_told_of_discards_and_fails() {
     let broker = Process::start(&format!("{BROKER} --subscriber-buffer 64KiB"));
     let url = url_of(&broker);
     let sub = Process::start(&format!("sub --url {url} --topic t --timeout 2")).ready();
+    let json = Process::start(&format!("sub --url {url} --topic t --timeout 2 --json")).ready();
+    json.signal(Signal::STOP);
     sub.signal(Signal::STOP);
     let lines = ("x".repeat(9_999) + "\n").repeat(5_000);
     run(&format!("pub --url {url} --topic t"), lines).succeeded();
     sub.signal(Signal::CONT);
     assert!(sub.stderr_line().contains("messages were discarded"));
     sub.finish().ended(1, "error: messages were discarded");
+    json.signal(Signal::CONT);
+    let output = json.finish().succeeded();
+    assert!(output.text().contains(r#""discard_indication":true"#));
 }
