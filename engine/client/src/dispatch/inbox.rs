@@ -60,11 +60,9 @@ impl Inbox {
         }
     }
 
-    #[inline]
-    pub(crate) fn has_pending(&mut self, shared: &Shared) -> bool {
-        self.ring.peek().is_some()
-            || self.next_notice.is_some()
-            || !shared.side_queue.notices.is_empty()
+    #[inline(always)]
+    pub(crate) fn has_pending(&self, shared: &Shared) -> bool {
+        !self.ring.is_empty() || self.next_notice.is_some() || !shared.side_queue.notices.is_empty()
     }
 
     /// Applies the route changes at the front, which call no handler, and says whether anything is

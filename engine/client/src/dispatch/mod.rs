@@ -109,7 +109,7 @@ impl<H: Handler + ?Sized> Dispatch for Handle<'_, H> {
         Outcome::Taken
     }
 
-    #[inline]
+    #[inline(always)]
     fn catch_up(&mut self, ports: Ports<'_>) -> (usize, bool) {
         if !self.inbox.has_pending(ports.shared) {
             return (0, false);

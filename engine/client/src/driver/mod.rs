@@ -38,6 +38,8 @@ pub(crate) struct Driver {
     stop: Stop,
     received_at: Timestamp,
     last_poll: Nanos,
+    /// A longer gap between polls is a stall: even a sleeping reactor polls at every keepalive.
+    max_gap: Nanos,
     /// When a time-out that is being held back is acted on regardless.
     grace_ends: Option<Nanos>,
 }
@@ -58,6 +60,10 @@ impl Driver {
         let (send_ring, consumer) = ring::many_to_one(shared.config.send_ring_size);
         let (queue, inbox) = DispatchQueue::new(&shared);
         let driver = Self {
+            max_gap: match shared.config.keepalive_interval {
+                Duration::ZERO => Nanos::NEVER,
+                interval => Nanos::default() + interval + interval,
+            },
             link: Link::default(),
             input: ReadBuffer::new(shared.config.receive_buffer_size),
             protocol: Protocol::new(shared, consumer, queue, fastrand::u64(..)),
@@ -85,8 +91,10 @@ impl Driver {
         let _driving = self.protocol.shared.reactor.enter();
         let now = turn.now();
         self.note_gap(now);
-        let mut work = self.protocol.handle_application(now);
-        work += self.transmit(turn);
+        let mut work = 0;
+        if self.protocol.has_outgoing_work() {
+            work += self.protocol.handle_application(now) + self.transmit(turn);
+        }
 
         let (queued, behind) = dispatch.catch_up(self.protocol.ports(&mut self.link.wire(turn)));
         work += queued;
@@ -101,7 +109,7 @@ impl Driver {
         } else {
             self.grace_ends = None;
         }
-        if work > 0 {
+        if work > 0 && self.protocol.has_outgoing_work() {
             work += self.transmit(turn);
         }
         self.protocol.queue.end(self.stop == Stop::Paused);
@@ -110,11 +118,9 @@ impl Driver {
 
     #[inline]
     fn note_gap(&mut self, now: Nanos) {
-        let gap = now - std::mem::replace(&mut self.last_poll, now);
-        let interval = self.protocol.shared.config.keepalive_interval;
-        // Even a sleeping reactor polls at every keepalive.
-        if gap > interval && gap / 2 > interval && !interval.is_zero() && self.protocol.is_up() {
-            self.protocol.queue.emit(Event::Stalled(gap));
+        let last = std::mem::replace(&mut self.last_poll, now);
+        if now.0.saturating_sub(last.0) > self.max_gap.0 && self.protocol.is_up() {
+            self.protocol.queue.emit(Event::Stalled(now - last));
         }
     }
 

@@ -130,6 +130,7 @@ impl Protocol {
         self.finished
     }
 
+    #[inline]
     pub(crate) fn is_up(&self) -> bool {
         self.phase == Phase::Up
     }
@@ -152,6 +153,22 @@ impl Protocol {
             .min(self.subscriptions.deadline())
             .min(self.requests.deadline())
             .min(leaving)
+    }
+
+    /// Whether [`handle_application`](Self::handle_application) or
+    /// [`poll_transmit`](Self::poll_transmit) has anything to do. Most polls of a spinning loop stop
+    /// at these few loads, and the shorter they are, the sooner a message is seen.
+    #[inline(always)]
+    pub(crate) fn has_outgoing_work(&self) -> bool {
+        !self.outbound.direct.is_empty()
+            || self.outbound.has_control()
+            || !self.send_ring.is_empty()
+            || self.shared.send_progress.flushed.load(Relaxed) != self.send_ring.position()
+            || !self.shared.commands.is_empty()
+            || self.shared.requests.has_started()
+            || self.leaving.is_some()
+            || !self.is_up()
+            || self.link_request.is_some()
     }
 
     /// Takes in what the application's threads have asked for and sent.

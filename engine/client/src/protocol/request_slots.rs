@@ -115,14 +115,15 @@ impl RequestSlots {
         self.started.force_push(request);
     }
 
+    #[inline(always)]
+    pub(super) fn has_started(&self) -> bool {
+        !self.started.is_empty()
+    }
+
     #[inline]
     pub(super) fn next_started(&self) -> Option<Started> {
         // Popping an empty queue costs a fence.
-        if self.started.is_empty() {
-            None
-        } else {
-            self.started.pop()
-        }
+        self.has_started().then(|| self.started.pop())?
     }
 
     pub(super) fn post(&self, id: RequestId, outcome: Outcome) {

@@ -31,6 +31,12 @@ impl Consumer {
         }
     }
 
+    /// Whether nothing is committed at the front. This is one load, for a loop that mostly finds so.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        Header::load(&self.shared.memory, self.read).is_none()
+    }
+
     /// The next record, which stays in the ring until it is consumed.
     #[inline]
     pub fn peek(&mut self) -> Option<Record<'_>> {

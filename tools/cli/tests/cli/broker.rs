@@ -75,6 +75,7 @@ fn a_slow_subscriber_is_told_of_discards_and_fails() {
     assert!(sub.stderr_line().contains("messages were discarded"));
     sub.finish().ended(1, "error: messages were discarded");
     json.signal(Signal::CONT);
-    let output = json.finish().succeeded();
+    let outcome = json.finish();
+    let output = outcome.succeeded();
     assert!(output.text().contains(r#""discard_indication":true"#));
 }
