@@ -76,6 +76,6 @@ fn a_slow_subscriber_is_told_of_discards_and_fails() {
     sub.finish().ended(1, "error: messages were discarded");
     json.signal(Signal::CONT);
     let outcome = json.finish();
-    let output = outcome.succeeded();
+    let output = outcome.ended(0, "messages were discarded");
     assert!(output.text().contains(r#""discard_indication":true"#));
 }
