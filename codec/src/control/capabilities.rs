@@ -40,10 +40,40 @@ macro_rules! flag_set {
 flag_set! {
     /// The features that a broker offers.
     Capabilities, at least 27 on the wire:
-    /// A session can ask not to receive its own messages.
+    /// Binding to an endpoint.
+    GUARANTEED_CONSUME = 2,
+    /// Temporary queues and topic endpoints.
+    TEMPORARY_ENDPOINTS = 3,
+    /// Publisher flows.
+    GUARANTEED_PUBLISH = 4,
+    /// Browsing a queue.
+    BROWSER = 5,
+    /// Creating and deleting endpoints.
+    ENDPOINT_MANAGEMENT = 6,
+    /// Selectors in a bind.
+    SELECTORS = 7,
+    /// Endpoints that respect a message's time to live.
+    ENDPOINT_TIME_TO_LIVE = 8,
+    /// Subscriptions on queues.
+    QUEUE_SUBSCRIPTIONS = 9,
+    /// Local transactions.
+    TRANSACTED_SESSIONS = 13,
+    /// A session or a flow can ask not to receive its own messages.
     NO_LOCAL = 14,
+    /// A flow can ask to be told whether it is the active one.
+    ACTIVE_FLOW_INDICATION = 15,
+    /// Choosing whether an endpoint's discard rejects the publish.
+    DISCARD_BEHAVIOUR = 17,
+    /// Replay.
+    REPLAY = 20,
+    /// Selectors of more than 1023 bytes.
+    LONG_SELECTORS = 22,
     /// `#share` and `#noexport` subscriptions.
     SHARED_SUBSCRIPTIONS = 23,
+    /// Endpoint error ids.
+    ENDPOINT_ERROR_ID = 24,
+    /// Settling a message as failed or rejected.
+    NEGATIVE_OUTCOMES = 25,
     /// Variable-length extended parameters, which carry the transport trace context.
     TRANSPORT_CONTEXT = 26,
 }
