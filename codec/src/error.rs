@@ -36,6 +36,20 @@ pub enum DecodeError {
     /// The sender marked an unknown parameter as one that must be understood.
     #[error("the message requires header parameter {0:#04x}, which is unknown")]
     UnknownParameter(u16),
+    /// The same for a parameter in the body of an [`AssuredCtrl`](crate::assured::AssuredCtrl).
+    #[error("the frame requires AssuredCtrl parameter {id:#04x}, which is unknown")]
+    UnknownAssuredParameter {
+        /// The parameter's type.
+        id: u8,
+        /// Whether the sender asks for an error in return.
+        report: bool,
+    },
+    /// An AssuredCtrl frame is of another type than those here, such as XA's.
+    #[error("AssuredCtrl message type {0:#04x} is not supported")]
+    UnknownAssuredType(u8),
+    /// An AssuredCtrl frame lacks the named parameter, without which it means nothing.
+    #[error("the frame has no {0}")]
+    MissingParameter(&'static str),
     /// The contents summary lists more bytes than the body holds.
     #[error("the message's sections are longer than its body")]
     SectionsOverrun,
@@ -54,7 +68,14 @@ impl DecodeError {
     /// Whether the frame itself is sound, so that a receiver drops just this message and keeps the
     /// connection, as the vendor's client does.
     pub fn spoils_only_the_message(self) -> bool {
-        matches!(self, Self::UnknownParameter(_) | Self::SectionsOverrun)
+        matches!(
+            self,
+            Self::UnknownParameter(_)
+                | Self::UnknownAssuredParameter { .. }
+                | Self::UnknownAssuredType(_)
+                | Self::MissingParameter(_)
+                | Self::SectionsOverrun
+        )
     }
 }
 

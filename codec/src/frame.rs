@@ -35,6 +35,11 @@ pub(crate) mod flag {
 pub struct Protocol(pub u8);
 
 impl Protocol {
+    /// An [`AssuredCtrl`](crate::assured::AssuredCtrl).
+    pub const ASSURED_CTRL: Self = Self(0x09);
+    /// An [`AssuredCtrl`](crate::assured::AssuredCtrl) that keeps its place among messages: a
+    /// commit or a rollback.
+    pub const ASSURED_CTRL_PASS_THROUGH: Self = Self(0x13);
     /// A [`Keepalive`](crate::Keepalive).
     pub const KEEPALIVE: Self = Self(0x0b);
     /// A [`Login`](crate::Login) or a [`LoginResponse`](crate::LoginResponse).
@@ -188,8 +193,20 @@ pub(crate) fn write_control<S: Sink>(
     parameters: impl FnOnce(&mut S),
     body: impl FnOnce(&mut S),
 ) {
+    write_flagged_control(out, 0, protocol_byte, parameters, body);
+}
+
+/// As [`write_control`], with `flags` in the first byte.
+#[inline]
+pub(crate) fn write_flagged_control<S: Sink>(
+    out: &mut S,
+    flags: u8,
+    protocol_byte: u8,
+    parameters: impl FnOnce(&mut S),
+    body: impl FnOnce(&mut S),
+) {
     const HOP_LIMIT: u8 = 1;
-    let header = out.open([VERSION, protocol_byte, 0, HOP_LIMIT]);
+    let header = out.open([VERSION | flags, protocol_byte, 0, HOP_LIMIT]);
     let frame_len = out.hole(&[]);
     parameters(out);
     out.close(header);

@@ -23,6 +23,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod assured;
 mod control;
 mod destination;
 mod error;
@@ -43,7 +44,8 @@ pub use destination::{CheckedDestination, Destination, PreparedDestination};
 pub use error::{DecodeError, EncodeError, TopicError};
 pub use frame::{Frame, Protocol, Split};
 pub use message::{
-    ClassOfService, Encoder, Headers, Injection, Layout, MessageView, Outgoing, Payload, Stamps,
+    ClassOfService, DeliveryMode, Encoder, GuaranteedHeader, Headers, Injection, Layout,
+    MessageView, NameSpan, Outgoing, Payload, Reframer, ReplicationGroupMessageId, Stamps,
     TraceContext,
 };
 pub use sdt::{Map, MapIter, MapWriter, Stream, StreamIter, StreamWriter, Value};

@@ -14,23 +14,38 @@ const LAST_LIGHTWEIGHT: u8 = LIGHTWEIGHT | 4 << 2;
 
 /// A standard parameter's type, or a lightweight one's first byte without handling and size.
 pub(crate) mod id {
+    pub(crate) const PUBLISHER_ID: u8 = 0x01;
+    pub(crate) const PUBLISHER_MESSAGE_ID: u8 = 0x02;
     pub(crate) const PRIORITY: u8 = 0x03;
     pub(crate) const USER_DATA: u8 = 0x04;
     pub(crate) const USERNAME: u8 = 0x06;
     pub(crate) const PASSWORD: u8 = 0x07;
     pub(crate) const RESPONSE: u8 = 0x08;
     pub(crate) const ATTACHMENT_LENGTH: u8 = 0x0c;
+    pub(crate) const DELIVERY_MODE: u8 = 0x10;
+    pub(crate) const MESSAGE_ID: u8 = 0x11;
+    pub(crate) const PREVIOUS_ID: u8 = 0x12;
+    pub(crate) const REDELIVERED: u8 = 0x13;
     pub(crate) const CONTENTS: u8 = 0x16;
+    pub(crate) const FLOW_ID: u8 = 0x17;
     pub(crate) const TOPIC: u8 = 0x18;
+    pub(crate) const FLOW_REDELIVERED: u8 = 0x19;
     pub(crate) const TIME_TO_LIVE: u8 = 0x1c;
     pub(crate) const TOPIC_SEQUENCE_NUMBER: u8 = 0x1e;
     pub(crate) const EXTENDED: u8 = 0x1f;
     pub(crate) const CORRELATION_TAG: u8 = 0x20;
+    pub(crate) const TOPIC_NAME_SPAN: u8 = 0x24;
+    pub(crate) const QUEUE_NAME_SPAN: u8 = 0x28;
+    pub(crate) const ACK_IMMEDIATELY: u8 = 0x2c;
 }
 
 /// The types of the entries inside [`id::EXTENDED`].
 pub(crate) mod extended_id {
     pub(crate) const GSS_TOKEN: u16 = 0x28;
+    pub(crate) const ACK_MESSAGE_ID: u16 = 0x29;
+    pub(crate) const SPOOLER_ID: u16 = 0x2c;
+    pub(crate) const MATE_ACK_MESSAGE_ID: u16 = 0x2d;
+    pub(crate) const REDELIVERY_COUNT: u16 = 0x2e;
     pub(crate) const OAUTH_ISSUER: u16 = 0x2f;
     pub(crate) const OIDC_ID_TOKEN: u16 = 0x30;
     pub(crate) const OAUTH_ACCESS_TOKEN: u16 = 0x31;
@@ -85,6 +100,14 @@ impl<'a> Parameters<'a> {
         self.0.is_empty()
     }
 
+    /// The next parameter with all of its bytes, in a header that is known to be sound.
+    #[inline]
+    pub(crate) fn next_with_bytes(&mut self) -> Option<(Parameter<'a>, &'a [u8])> {
+        let before = self.0;
+        let parameter = self.next().ok()??;
+        Some((parameter, &before[..before.len() - self.0.len()]))
+    }
+
     /// Takes the next parameter if it is a standard one with this id, whole and in the short form.
     #[inline(always)]
     pub(crate) fn next_if(&mut self, id: u8) -> Option<&'a [u8]> {
@@ -106,11 +129,7 @@ impl<'a> Parameters<'a> {
             return Ok(None);
         };
         let (id, value) = if first_byte & LIGHTWEIGHT == 0 {
-            let value = match take_array(rest, WHAT)? {
-                [0] => take_u32_counted(rest, 6, WHAT)?,
-                [len] => take_counted(rest, len.into(), 2, WHAT)?,
-            };
-            (first_byte & 0x1f, value)
+            (first_byte & 0x1f, take_value(rest, WHAT)?)
         } else {
             let size = usize::from(first_byte & 0x03);
             (first_byte & 0x3c, take(rest, size, WHAT)?)
@@ -133,6 +152,13 @@ pub(crate) struct ExtendedEntry<'a> {
 pub(crate) struct ExtendedEntries<'a>(&'a [u8]);
 
 impl<'a> ExtendedEntries<'a> {
+    /// The next entry's type and all of its bytes, in a header that is known to be sound.
+    pub(crate) fn next_with_bytes(&mut self) -> Option<(u16, &'a [u8])> {
+        let before = self.0;
+        let entry = self.next().ok()??;
+        Some((entry.id, &before[..before.len() - self.0.len()]))
+    }
+
     pub(crate) fn next(&mut self) -> Result<Option<ExtendedEntry<'a>>, DecodeError> {
         const WHAT: &str = "extended header parameter";
         let rest = &mut self.0;
@@ -159,6 +185,24 @@ impl<'a> ExtendedEntries<'a> {
             required: head & EXTENDED_REQUIRED != 0,
         }))
     }
+}
+
+/// Splits off what follows the first byte of a standard parameter, and returns its value.
+#[inline(always)]
+pub(crate) fn take_value<'a>(
+    rest: &mut &'a [u8],
+    what: &'static str,
+) -> Result<&'a [u8], DecodeError> {
+    match take_array(rest, what)? {
+        [0] => take_u32_counted(rest, 6, what),
+        [len] => take_counted(rest, len.into(), 2, what),
+    }
+}
+
+/// Writes a standard parameter whose value has a fixed size.
+#[inline(always)]
+pub(crate) fn write<const N: usize>(out: &mut impl Sink, first_byte: u8, value: [u8; N]) {
+    out.put_all([&[first_byte, const { N as u8 + 2 }], &value]);
 }
 
 /// Starts a standard parameter of `len` value bytes, in the short form if it fits.

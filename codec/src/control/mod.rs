@@ -14,6 +14,7 @@ pub use login::Login;
 pub use login_body::LoginKind;
 pub use login_response::LoginResponse;
 pub use response::{Rejection, Response};
+pub(crate) use subscription::write_tag;
 pub use subscription::{
     Subscription, SubscriptionAction, SubscriptionResponse, SubscriptionTarget,
 };
@@ -22,7 +23,7 @@ use crate::frame::{MUST_UNDERSTAND, write_control};
 use crate::wire::{Cursor, Measure, Sink};
 use crate::{EncodeError, Protocol};
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Write {
         fn write<S: super::Sink>(&self, out: &mut S);
     }
@@ -37,6 +38,18 @@ pub trait ControlFrame: sealed::Write {
         buffer.extend(core::iter::repeat_n(0, len));
         self.write(&mut Cursor::new(&mut buffer.as_mut()[start..]));
         Ok(())
+    }
+
+    /// Writes the frame at the start of `buffer` and returns its length, or leaves `buffer` as it
+    /// was. [`EncodeError::BufferFull`] says how much room it takes.
+    #[inline]
+    fn write_to(&self, buffer: &mut [u8]) -> Result<usize, EncodeError> {
+        let (needed, room) = (Measure::of(|out| self.write(out))?, buffer.len());
+        let frame = buffer
+            .get_mut(..needed)
+            .ok_or(EncodeError::BufferFull { needed, room })?;
+        self.write(&mut Cursor::new(frame));
+        Ok(needed)
     }
 }
 

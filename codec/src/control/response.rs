@@ -34,14 +34,18 @@ impl<'a> Response<'a> {
 
     pub(super) fn of(frame: Frame<'a>) -> Result<Self, DecodeError> {
         let missing = DecodeError::Malformed("response: it has no status code");
-        let mut value = frame.find(id::RESPONSE)?.ok_or(missing)?;
+        Self::parse(frame.find(id::RESPONSE)?.ok_or(missing)?)
+    }
+
+    #[inline]
+    pub(crate) fn parse(mut value: &'a [u8]) -> Result<Self, DecodeError> {
         Ok(Self {
             code: u32::from_be_bytes(take_array(&mut value, "response")?),
             text: Text::without_nul(value),
         })
     }
 
-    pub(super) fn write(&self, out: &mut impl Sink) {
+    pub(crate) fn write(&self, out: &mut impl Sink) {
         parameter::begin(out, id::RESPONSE, size_of::<u32>() + self.text.len());
         out.put(self.code.to_be_bytes());
         out.put_slice(self.text.as_bytes());

@@ -168,7 +168,7 @@ fn read_tag(frame: Frame<'_>) -> Result<Option<u32>, DecodeError> {
     Ok(tag.map(|tag| short_uint(tag) as u32))
 }
 
-fn write_tag(out: &mut impl Sink, tag: Option<u32>) {
+pub(crate) fn write_tag(out: &mut impl Sink, tag: Option<u32>) {
     if let Some([_, a, b, c]) = tag.map(u32::to_be_bytes) {
         out.put([id::CORRELATION_TAG | 3, a, b, c]);
     }

@@ -6,14 +6,20 @@
 //! ```
 
 mod encoder;
+mod guaranteed;
 mod metadata;
 mod outgoing;
+mod reframer;
+mod replication_id;
 mod trace;
 mod view;
 
 pub use encoder::{Encoder, Layout};
+pub use guaranteed::{DeliveryMode, GuaranteedHeader, NameSpan};
 pub use metadata::{Headers, Stamps};
 pub use outgoing::Outgoing;
+pub use reframer::Reframer;
+pub use replication_id::ReplicationGroupMessageId;
 pub use trace::{Injection, TraceContext};
 pub use view::MessageView;
 

@@ -11,8 +11,8 @@ use crate::sdt::read::Field;
 use crate::sdt::tag;
 use crate::wire::{exact, short_uint};
 use crate::{
-    ClassOfService, DecodeError, Destination, Frame, Headers, Map, Payload, Stream, Text,
-    TraceContext, Value,
+    ClassOfService, DecodeError, Destination, Frame, GuaranteedHeader, Headers, Map, NameSpan,
+    Payload, Stream, Text, TraceContext, Value,
 };
 
 /// A message, borrowed from the bytes that it arrived in.
@@ -277,6 +277,27 @@ impl<'a> MessageView<'a> {
     #[inline]
     pub fn is_guaranteed(&self) -> bool {
         self.frame.has_flag(flag::GUARANTEED)
+    }
+
+    /// The ids and flags of a guaranteed message, read in one pass. `None` for a direct one.
+    #[inline]
+    pub fn guaranteed_header(&self) -> Result<Option<GuaranteedHeader>, DecodeError> {
+        let header = self
+            .is_guaranteed()
+            .then(|| GuaranteedHeader::parse(self.frame));
+        header.transpose()
+    }
+
+    /// Where the sender of a guaranteed message says that the destination's name lies in
+    /// [`topic`](Self::topic). It is for diagnostics: nothing here relies on it.
+    pub fn name_span(&self) -> Option<NameSpan> {
+        let queue = self.integer(id::QUEUE_NAME_SPAN).map(NameSpan::Queue);
+        queue.or_else(|| self.integer(id::TOPIC_NAME_SPAN).map(NameSpan::Topic))
+    }
+
+    /// The encoded list of the body's sections, for diagnostics.
+    pub fn contents_summary(&self) -> Option<&'a [u8]> {
+        self.parameter(id::CONTENTS)
     }
 
     fn parameter(&self, id: u8) -> Option<&'a [u8]> {

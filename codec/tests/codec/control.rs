@@ -19,7 +19,7 @@ fn any_credential() -> impl Strategy<Value = Option<Credential>> {
 }
 
 prop_compose! {
-    fn any_response()(code: u32, text in "[ -~]{0,20}|[a-z]{245,255}") -> Response<'static> {
+    pub(crate) fn any_response()(code: u32, text in "[ -~]{0,20}|[a-z]{245,255}") -> Response<'static> {
         Response::new(code, text.leak())
     }
 }

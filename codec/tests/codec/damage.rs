@@ -6,11 +6,13 @@ use std::hint::black_box;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
+use spinwire_codec::assured::AssuredCtrl;
 use spinwire_codec::{
     DecodeError, Frame, Login, LoginResponse, MessageView, Outgoing, Payload, Rejection,
     Subscription, SubscriptionResponse, Value,
 };
 
+use crate::guaranteed::reframe;
 use crate::messages::any_message;
 use crate::{encode, recorded, seeded, view};
 
@@ -25,7 +27,7 @@ fn read_everything(bytes: &[u8]) -> bool {
         Subscription::parse(frame),
         SubscriptionResponse::parse(frame),
     ));
-    show(Rejection::parse(frame));
+    show((Rejection::parse(frame), AssuredCtrl::parse(frame)));
     MessageView::parse(frame).is_ok_and(read_message)
 }
 
@@ -48,6 +50,12 @@ fn read_message(message: MessageView<'_>) -> bool {
         message.dmq_eligible(),
     ));
     show((message.xml().map(<[u8]>::len), message.property("k")));
+    show((message.name_span(), message.contents_summary()));
+    if let Ok(header) = message.guaranteed_header()
+        && let Ok(reframed) = reframe(&message, header.as_ref())
+    {
+        assert_eq!(view(&reframed).guaranteed_header(), Ok(header));
+    }
     let (payload, headers) = (message.payload(), message.headers());
     let (properties, context) = (message.properties(), message.transport_context());
     // `Debug` walks containers to their full depth.
@@ -66,7 +74,7 @@ fn show(value: impl Debug) {
 }
 
 /// Cuts a frame short and corrects its lengths, so that the damage gets past the framing.
-fn shortened(frame: &[u8], len: usize) -> Vec<u8> {
+pub(crate) fn shortened(frame: &[u8], len: usize) -> Vec<u8> {
     let mut frame = frame[..len].to_vec();
     let announced = (len as u32).to_be_bytes();
     if frame[4..8] > announced[..] {

@@ -1,7 +1,9 @@
 //! The codec through its public API: recorded frames, seeded properties and the limits.
 
+mod assured;
 mod control;
 mod damage;
+mod guaranteed;
 mod limits;
 mod messages;
 mod model;

@@ -12,8 +12,9 @@ use crate::encode_control;
 
 const SESSION: &str = include_str!("../../../tests/data/session.jsonl");
 const MESSAGES: &str = include_str!("../../../tests/data/messages.jsonl");
+pub(crate) const GUARANTEED: &str = include_str!("../../../tests/data/guaranteed.jsonl");
 
-fn records(lines: &str) -> impl Iterator<Item = (Json, Vec<u8>)> {
+pub(crate) fn records(lines: &str) -> impl Iterator<Item = (Json, Vec<u8>)> {
     lines.lines().map(|line| {
         let record: Json = serde_json::from_str(line).unwrap();
         let frame = hex::decode(record["hex"].as_str().unwrap()).unwrap();
@@ -23,7 +24,9 @@ fn records(lines: &str) -> impl Iterator<Item = (Json, Vec<u8>)> {
 
 /// Every recorded frame but the few of 64 KiB.
 pub(crate) fn small_frames() -> Vec<Vec<u8>> {
-    let all = records(SESSION).chain(records(MESSAGES));
+    let all = records(SESSION)
+        .chain(records(MESSAGES))
+        .chain(records(GUARANTEED));
     all.map(|(_, frame)| frame)
         .filter(|frame| frame.len() < 2048)
         .collect()
