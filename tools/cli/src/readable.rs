@@ -20,7 +20,10 @@ const MAX_SHOWN: usize = 400;
 
 /// Describes a frame of `len` bytes that was found at `place`.
 pub(crate) fn describe(place: &str, frame: &json::Frame<'_>, len: usize) -> Result<Vec<u8>> {
-    let frame = serde_json::to_value(frame)?;
+    let frame = match frame {
+        json::Frame::Assured(frame) => serde_json::to_value(&frame.readable)?,
+        _ => serde_json::to_value(frame)?,
+    };
     let kind = frame["type"].as_str().unwrap_or("message");
     let fields = frame.as_object().into_iter().flatten();
     let fields: Vec<_> = fields.filter(|(key, _)| *key != "type").collect();

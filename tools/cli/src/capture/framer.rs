@@ -153,7 +153,12 @@ fn starts_with_frame(bytes: &[u8]) -> Option<bool> {
     let &[_, protocol, _, _, a, b, c, d] = bytes.first_chunk()?;
     let is_known = matches!(
         Protocol(protocol & 0x3f),
-        Protocol::KEEPALIVE | Protocol::LOGIN | Protocol::MESSAGE | Protocol::SUBSCRIPTION
+        Protocol::KEEPALIVE
+            | Protocol::LOGIN
+            | Protocol::MESSAGE
+            | Protocol::SUBSCRIPTION
+            | Protocol::ASSURED_CTRL
+            | Protocol::ASSURED_CTRL_PASS_THROUGH
     );
     match split {
         _ if !is_known || u32::from_be_bytes([a, b, c, d]) > MAX_HEADER_LEN => Some(false),

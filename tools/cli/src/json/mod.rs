@@ -13,6 +13,7 @@ macro_rules! sparse_object {
     };
 }
 
+mod assured;
 mod control;
 mod message;
 mod scalar;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::de::SliceRead;
 use spinwire_codec::{self as codec, DecodeError, MessageView, Protocol};
 
+use assured::Assured;
 use control::Control;
 pub(crate) use message::Message;
 pub(crate) use value::Value;
@@ -34,15 +36,29 @@ pub(crate) use value::Value;
 pub(crate) enum Frame<'a> {
     Message(Message<'a>),
     Control(Control<'a>),
+    Assured(Assured),
 }
 
 impl<'a> Frame<'a> {
     /// Reads every part of `frame`.
     pub(crate) fn of(frame: codec::Frame<'a>) -> Result<Self, DecodeError> {
-        if frame.protocol() == Protocol::MESSAGE && !frame.is_response()? {
-            Message::of(&MessageView::parse(frame)?).map(Self::Message)
-        } else {
-            Control::of(frame).map(Self::Control)
+        match frame.protocol() {
+            Protocol::MESSAGE if !frame.is_response()? => {
+                let view = MessageView::parse(frame)?;
+                match view.guaranteed_header()? {
+                    Some(header) => Assured::of_message(&view, &header).map(Self::Assured),
+                    None => Message::of(&view).map(Self::Message),
+                }
+            }
+            Protocol::ASSURED_CTRL | Protocol::ASSURED_CTRL_PASS_THROUGH => {
+                match Assured::of_control(frame) {
+                    Err(DecodeError::UnknownAssuredType(_)) => {
+                        Control::of(frame).map(Self::Control)
+                    }
+                    known => known.map(Self::Assured),
+                }
+            }
+            _ => Control::of(frame).map(Self::Control),
         }
     }
 }

@@ -47,6 +47,61 @@ fn every_recorded_frame_decodes_to_what_is_expected() {
 }
 
 #[test]
+fn every_frame_of_guaranteed_messaging_decodes_to_what_is_expected() {
+    let mut records = json_lines(include_str!("../../../../tests/data/guaranteed.jsonl"));
+    assert_eq!(records.len(), 681);
+    for record in &mut records {
+        if record["expect"]["protocol"] == 15 {
+            record["expect"] = as_session_frame(&record["expect"]);
+        }
+    }
+    assert_decoded(
+        &run(HEX_JSON, hex_lines(&records)).succeeded().json(),
+        &records,
+    );
+}
+
+/// A queue's subscriptions are shown like any others, under other keys than the recording's.
+fn as_session_frame(wire: &Value) -> Value {
+    let mut frame = match wire["smp_type"].as_u64() {
+        None => json!({
+            "type": "subscription_response",
+            "code": wire["response_code"],
+            "text": wire["response_text"],
+        }),
+        Some(kind) => json!({
+            "type": "subscription",
+            "op": if kind == 2 { "add" } else { "remove" },
+            "topic": wire["subscription"],
+            "queue": wire["queue_name"],
+            "flags": wire["smp_flags"],
+        }),
+    };
+    if let Some(tag) = wire.get("correlation_tag") {
+        frame["tag"] = tag.clone();
+    }
+    frame
+}
+
+#[test]
+fn guaranteed_messaging_has_a_readable_form() {
+    let unbind = "030900010000000c0000001804050000000c860600000015";
+    let delivery = "130d00ff0000002f000000319806742f6100100301\
+                    910a0000000000000065920a00000000000000001706000000156869";
+    let xa = "030900010000000c00000012040e00000006";
+    let outcome = run("decode --hex", [unbind, delivery, xa].join("\n"));
+    let words: Vec<_> = outcome.succeeded().text().split_whitespace().collect();
+    for expected in [
+        "line 1: unbind, 24 bytes ad_version 4 flow_id 21",
+        r#"line 2: message, 49 bytes destination topic "t/a" payload bytes "hi""#,
+        "flow_id 21 previous_id 0 message_id 101",
+        "line 3: unknown, 18 bytes protocol 9",
+    ] {
+        assert!(words.join(" ").contains(expected), "{words:?}");
+    }
+}
+
+#[test]
 fn compressed_payloads_are_refused_by_name() {
     let outcome = run(HEX_JSON, hex_lines(&recorded(true)));
     for line in 1..=4 {
@@ -80,8 +135,8 @@ fn hex_is_read_as_other_tools_write_it() {
 
 #[test]
 fn a_line_is_answered_before_the_next_arrives() {
-    let decode = Process::start(HEX_JSON).fed("030900010000000c0000000e0102\n03");
-    let expected = r#"{"type":"unknown","protocol":9,"body":"0102"}"#;
+    let decode = Process::start(HEX_JSON).fed("030e00010000000c0000000e0102\n03");
+    let expected = r#"{"type":"unknown","protocol":14,"body":"0102"}"#;
     assert_eq!(decode.stdout_line(), expected);
 }
 
