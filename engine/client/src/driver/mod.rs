@@ -60,10 +60,7 @@ impl Driver {
         let (send_ring, consumer) = ring::many_to_one(shared.config.send_ring_size);
         let (queue, inbox) = DispatchQueue::new(&shared);
         let driver = Self {
-            max_gap: match shared.config.keepalive_interval {
-                Duration::ZERO => Nanos::NEVER,
-                interval => Nanos::default() + interval + interval,
-            },
+            max_gap: Nanos::default() + shared.config.keepalive_interval.saturating_mul(2),
             link: Link::default(),
             input: ReadBuffer::new(shared.config.receive_buffer_size),
             protocol: Protocol::new(shared, consumer, queue, fastrand::u64(..)),
@@ -119,7 +116,7 @@ impl Driver {
     #[inline]
     fn note_gap(&mut self, now: Nanos) {
         let last = std::mem::replace(&mut self.last_poll, now);
-        if now.0.saturating_sub(last.0) > self.max_gap.0 && self.protocol.is_up() {
+        if now.0.saturating_sub(last.0) > self.max_gap.0 && self.protocol.sends_keepalives() {
             self.protocol.queue.emit(Event::Stalled(now - last));
         }
     }

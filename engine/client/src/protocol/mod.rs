@@ -131,7 +131,12 @@ impl Protocol {
     }
 
     #[inline]
-    pub(crate) fn is_up(&self) -> bool {
+    pub(crate) fn sends_keepalives(&self) -> bool {
+        self.liveness.deadline() != Nanos::NEVER
+    }
+
+    #[inline]
+    fn is_up(&self) -> bool {
         self.phase == Phase::Up
     }
 

@@ -16,7 +16,8 @@ use super::{BrokerCore, ConnectionId, refusal};
 const MAX_LOGIN_LEN: usize = 64 << 10;
 
 /// Flows and transactions. No capability invites them, and their sender would wait for an answer.
-const GUARANTEED_PROTOCOLS: [Protocol; 2] = [Protocol(0x09), Protocol(0x13)];
+const GUARANTEED_PROTOCOLS: [Protocol; 2] =
+    [Protocol::ASSURED_CTRL, Protocol::ASSURED_CTRL_PASS_THROUGH];
 
 /// Why a connection cannot go on.
 #[derive(Debug, Error)]
