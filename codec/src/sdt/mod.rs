@@ -34,6 +34,16 @@ pub(crate) mod tag {
 /// A typed value, borrowed from a received message or from the sender's own data.
 ///
 /// Numbers, booleans, strings and byte slices convert with `into()`.
+///
+/// ```
+/// # use spinwire_codec::Value;
+/// assert_eq!(Value::from(500_u16).as_i64(), Some(500));
+/// assert_eq!(Value::from(u64::MAX).as_i64(), None);
+/// assert_eq!(Value::from(1.5_f32).as_f64(), Some(1.5));
+/// assert_eq!(Value::from(true).as_bool(), Some(true));
+/// assert_eq!(Value::from("XLON").as_text(), Some("XLON".into()));
+/// assert_eq!(Value::from("500").as_i64(), None);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "the numeric variants are their Rust types")]
 pub enum Value<'a> {

@@ -6,6 +6,7 @@ use spinwire_codec::{Capabilities, Frame, LoginKind, LoginResponse, Response};
 use spinwire_runtime::Nanos;
 
 use super::redial::Next;
+use super::subscriptions::ALREADY_SUBSCRIBED;
 use super::{LinkRequest, Phase, Protocol, confirmation_time, login};
 use crate::shared::Answer;
 use crate::{BrokerError, Cause, Error, Event, RequestError, State};
@@ -80,7 +81,7 @@ impl Protocol {
     ) -> Result<(), Cause> {
         // The application may have subscribed to the inbox too, and that was restored first.
         let answer = BrokerError::new(response);
-        if !response.is_ok() && !answer.says("subscription already exists") {
+        if !response.is_ok() && !answer.says(ALREADY_SUBSCRIBED) {
             return Err(Cause::Refused(answer));
         }
         self.enter(Phase::Up, Nanos::NEVER);

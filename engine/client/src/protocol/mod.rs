@@ -2,9 +2,12 @@
 //! thread or clock: the [driver](crate::driver) does what it asks for.
 //!
 //! ```text
-//!   Down --connect--> Pausing --> Dialling --> LoggingIn --> Restoring --> Up
-//!    ^                   ^           |             |             |          |
-//!    '--retries spent----+-----------+--failure----+-------------+---loss---'
+//!   Down --connect--> Dialling --> LoggingIn --> Restoring --> Up
+//!    ^                 ^    |          |             |          |
+//!    |             Pausing  v          v             v          v
+//!    |                 ^    +----------+-- failure or loss -----'
+//!    |                 |    |
+//!    '--retries spent--+----'
 //! ```
 
 mod connection;

@@ -15,6 +15,8 @@ use crate::dispatch::{Notice, Route};
 use crate::shared::Answer;
 use crate::{BrokerError, Cause, Config, Error, Event};
 
+pub(super) const ALREADY_SUBSCRIBED: &str = "subscription already exists";
+
 /// The time allowed for confirming `count` subscriptions that were sent together.
 pub(crate) fn confirmation_time(config: &Config, count: usize) -> Duration {
     let each = Duration::from_millis(count as u64);
@@ -207,7 +209,7 @@ impl Protocol {
 fn verdict(response: Response<'_>, filter: &str) -> Result<(), Error> {
     let refusal = BrokerError::new(response);
     if response.is_ok()
-        || refusal.says("subscription already exists")
+        || refusal.says(ALREADY_SUBSCRIBED)
         || refusal.says("subscription not found")
     {
         return Ok(());

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use spinwire_runtime::{Doorbell, Nanos};
-
 use super::claim::{Slot, lane_has_room, make_room_in_lane};
 use super::{Detached, Outlet, Session};
 use crate::SendError;
@@ -79,15 +77,6 @@ impl<'h> Outlet for Handling<'h> {
 
     fn may_wait(&self, shared: &Shared) -> bool {
         matches!(&self.0, Thread::Receiver(detached) if detached.may_wait(shared))
-    }
-
-    fn wait_until(
-        &mut self,
-        bell: &Doorbell,
-        deadline: Nanos,
-        mut condition: impl FnMut(&Self) -> bool,
-    ) -> bool {
-        bell.wait_until(deadline, || condition(self))
     }
 }
 

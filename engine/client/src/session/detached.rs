@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
+use spinwire_runtime::Nanos;
 use spinwire_runtime::ring::SharedProducer;
-use spinwire_runtime::{Doorbell, Nanos};
 
 use super::claim::Slot;
 use super::control::{REACTOR_SLACK, leave};
@@ -107,15 +107,6 @@ impl Outlet for Detached {
 
     fn may_wait(&self, shared: &Shared) -> bool {
         !shared.reactor.is_current()
-    }
-
-    fn wait_until(
-        &mut self,
-        bell: &Doorbell,
-        deadline: Nanos,
-        mut condition: impl FnMut(&Self) -> bool,
-    ) -> bool {
-        bell.wait_until(deadline, || condition(self))
     }
 }
 

@@ -73,13 +73,15 @@ pub(crate) trait Outlet: Sized {
     fn may_wait(&self, shared: &Shared) -> bool;
 
     /// Waits until `condition` holds or `deadline` passes, and says whether it held. `bell` is rung
-    /// when it may have changed.
+    /// when it may have changed; a mode with no other thread to ring it polls instead.
     fn wait_until(
         &mut self,
         bell: &Doorbell,
         deadline: Nanos,
-        condition: impl FnMut(&Self) -> bool,
-    ) -> bool;
+        mut condition: impl FnMut(&Self) -> bool,
+    ) -> bool {
+        bell.wait_until(deadline, || condition(self))
+    }
 }
 
 impl<M: Mode> Session<M> {
