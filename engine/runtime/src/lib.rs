@@ -1,5 +1,5 @@
-//! What spinwire's client and broker both run on: a reactor, byte rings, wait strategies, a clock
-//! and sockets. Nothing here knows SMF.
+//! What spinwire's client and broker both run on: a reactor, byte rings, wait strategies, a clock,
+//! sockets and a log on disk. Nothing here knows SMF.
 //!
 //! A [`Pollable`] does a bounded amount of work and says how much. A [`Reactor`] turns "none" into
 //! a spin, a yield, a sleep or a blocking wait, and a [`ReactorThread`] is that loop on a thread of
@@ -9,6 +9,7 @@ mod affinity;
 mod clock;
 mod counter;
 mod doorbell;
+pub mod log;
 mod net;
 mod overflow;
 mod reactor;
