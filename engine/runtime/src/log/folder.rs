@@ -84,6 +84,13 @@ impl Folder {
     }
 }
 
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // Closing is not enough while a child process, between fork and exec, shares the handle.
+        drop(self.handle.unlock());
+    }
+}
+
 impl Storage for Folder {}
 
 impl Files for Folder {
@@ -114,7 +121,10 @@ impl Files for Folder {
     fn allocate(&mut self, file: FileId, size: usize) -> io::Result<View> {
         let opened = self.open_file(file, true)?;
         reserve_space(&opened, size as u64)?;
-        self.keep_mapped(file, &opened)
+        let view = self.keep_mapped(file, &opened)?;
+        // The kernel's read-ahead makes huge folios, and each sync would write a whole one.
+        self.mapping(file).advise(Advice::Random)?;
+        Ok(view)
     }
 
     fn remove(&mut self, file: FileId) -> io::Result<()> {
@@ -137,11 +147,20 @@ impl Files for Folder {
         let mapping = self.mapping(file);
         let (start, len) = (range.start, range.len());
         let populated = match paging {
-            Paging::ForReading => mapping.advise_range(Advice::PopulateRead, start, len),
+            Paging::ForReading => {
+                mapping.advise(Advice::Normal)?;
+                mapping.advise_range(Advice::PopulateRead, start, len)
+            }
             Paging::ForWriting => mapping.advise_range(Advice::PopulateWrite, start, len),
             // SAFETY: the pages of a shared file mapping come back as they were.
             Paging::Out => unsafe {
                 return mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, start, len);
+            },
+            // SAFETY: nobody uses the range again. What a file system cannot discard goes when the
+            // file does.
+            Paging::Discard => unsafe {
+                drop(mapping.unchecked_advise_range(UncheckedAdvice::Remove, start, len));
+                return Ok(());
             },
         };
         // Linux before 5.14 does not know that advice.

@@ -10,7 +10,7 @@ use crossbeam_utils::sync::Unparker;
 
 use super::disk::{Disk, Segment};
 use super::warmth::Warmth;
-use super::{LogError, Position};
+use super::{AppendError, LogError, Position};
 
 /// Tables of segments start with room for this many, and double when a backlog outgrows them.
 pub(super) const EXPECTED_SEGMENTS: usize = 1024;
@@ -58,10 +58,12 @@ pub(super) struct State {
     pub(super) segments: VecDeque<Used>,
     /// The next segment, blank and ready.
     pub(super) spare: Option<Segment>,
-    /// The size to which the spare must grow for a large record.
+    /// The size that the spare must have for a record that was turned away.
     pub(super) size_wanted: usize,
-    /// The size of spare for which the disk had no room when last asked.
+    /// The disk had no room for a spare of this size, or with 0 for any, when last asked.
     pub(super) size_refused: Option<usize>,
+    /// The writer has been told to wait for a notification.
+    pub(super) writer_waits: bool,
     /// The segments before this base may go, once the log is synced up to `release_after`.
     pub(super) released: u64,
     pub(super) release_after: u64,
@@ -94,6 +96,22 @@ impl State {
 
     pub(super) fn segment_at(&self, position: u64) -> Segment {
         self.segments[self.index_of(position)].segment
+    }
+
+    /// Notes that a record needs a spare of `size` bytes. Says why it cannot have one now, and
+    /// whether that is news to the worker.
+    pub(super) fn turn_away(&mut self, size: usize) -> (AppendError, bool) {
+        // The smallest wish comes first, so that one too large for the disk blocks no other.
+        let granted = self.size_wanted <= self.spare.map_or(0, Segment::size);
+        let news = granted || size < self.size_wanted;
+        if news {
+            self.size_wanted = size;
+        }
+        if self.size_refused.is_some_and(|refused| size >= refused) {
+            return (AppendError::Full, news);
+        }
+        self.writer_waits = true;
+        (AppendError::NotReady, news)
     }
 
     pub(super) fn newest(&self) -> Segment {

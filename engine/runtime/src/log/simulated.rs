@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, io, mem};
 
 use fastrand::Rng;
 
-use super::LogError;
 use super::shared::lock;
 use super::storage::{FileId, Files, Paging, Storage, View};
+use super::{LogError, Position};
 
 const SECTOR: usize = 512;
 
@@ -175,6 +176,23 @@ impl SimulatedDisk {
                 let file = file.after_power_loss(&mut platter.rng);
                 platter.files.insert(id, file);
             }
+        }
+    }
+
+    /// Flips a bit of the record at `position`, which is in a segment, while no log is open.
+    pub fn corrupt(&self, Position(position): Position) {
+        let mut platter = lock(&self.platter);
+        let found = platter
+            .files
+            .range_mut(..=FileId::Segment(position))
+            .next_back();
+        let Some((FileId::Segment(base), file)) = found else {
+            panic!("no segment holds position {position}");
+        };
+        let offset = (position - base) as usize;
+        file.written.0[offset].fetch_xor(1, Relaxed);
+        if let Some(byte) = file.durable.get_mut(offset) {
+            *byte ^= 1;
         }
     }
 

@@ -34,7 +34,7 @@ pub(crate) trait Files {
     /// Makes creations and removals durable.
     fn sync_folder(&mut self) -> io::Result<()>;
 
-    /// Moves a range of a mapped file into or out of memory. Its contents stay as they are.
+    /// Moves a range of a mapped file into or out of memory.
     fn page(&mut self, file: FileId, range: Range<usize>, paging: Paging) -> io::Result<()>;
 }
 
@@ -44,6 +44,8 @@ pub(crate) enum Paging {
     /// Also makes the pages dirty. Nobody else may be using them.
     ForWriting,
     Out,
+    /// May also give the space back, and so lose the contents. Nobody may use them again.
+    Discard,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -18,7 +18,7 @@ use super::storage::{FileId, Paging, View};
 use super::warmth::Window;
 use crate::affinity::unpinned;
 
-/// How much is brought into memory in one step, for which a sync may have to wait.
+/// How much is paged in or discarded in one step, for which a sync may have to wait.
 const STEP: usize = 1 << 20;
 /// How long an idle thread waits before it syncs the last mark, or asks a full disk again.
 const LINGER: Duration = Duration::from_millis(100);
@@ -48,6 +48,7 @@ impl Worker {
             first: found.segments[0].base,
             limit: found.spare.unwrap_or(newest).limit(),
             preparing: found.spare.map(|spare| (spare, 0)),
+            discarded: 0,
             unsynced_mark: None,
             just_synced: false,
             next_chore: 0,
@@ -148,6 +149,8 @@ struct Jobs {
     limit: u64,
     /// The next spare, and how much of it is in memory.
     preparing: Option<(Segment, usize)>,
+    /// How much of the oldest segment has been given back.
+    discarded: usize,
     /// The segment whose header has a mark that no sync has covered.
     unsynced_mark: Option<FileId>,
     just_synced: bool,
@@ -214,11 +217,20 @@ impl Jobs {
         }
     }
 
-    /// Counts all released segments out in one step, then removes one in each.
+    /// Counts all released segments out in one step, then removes them piece by piece.
     fn delete(&mut self, shared: &Shared, disk: &mut Disk) -> Step {
         let mut state = shared.state();
         let oldest = state.segments[0].segment;
-        if oldest.base < self.first {
+        if oldest.base < self.first && self.discarded + STEP < oldest.size() {
+            drop(state);
+            disk.page(
+                oldest,
+                self.discarded..self.discarded + STEP,
+                Paging::Discard,
+            )?;
+            self.discarded += STEP;
+        } else if oldest.base < self.first {
+            self.discarded = 0;
             state.segments.pop_front();
             drop(state);
             disk.remove(oldest.file())?;
@@ -273,13 +285,16 @@ impl Jobs {
             Err(cause) if is_shortage(&cause) => {
                 let mut state = shared.state();
                 state.spare = small;
-                let news = state.size_refused.replace(size) != Some(size);
+                let refused = Some(if small.is_some() { size } else { 0 });
+                let news = mem::replace(&mut state.size_refused, refused) != refused;
+                // It may have come for the spare while that was away.
+                let writer_waits = mem::take(&mut state.writer_waits);
                 drop(state);
                 if news {
                     let folder = disk.storage.folder();
                     log::warn!("no room for a segment of {size} bytes in {folder:?}: {cause}");
                 }
-                return Ok(news);
+                return Ok(news || writer_waits);
             }
             Err(cause) => return Err(disk.io_error("allocate", file, cause)),
         };

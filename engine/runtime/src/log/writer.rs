@@ -52,6 +52,7 @@ impl Log {
             spare: None,
             size_wanted: 0,
             size_refused: None,
+            writer_waits: false,
             released: start,
             release_after: 0,
             disk_usage: all.map(|segment| segment.size() as u64).sum(),
@@ -166,6 +167,13 @@ impl Log {
 
     /// Whether the record at `position` is in memory. If not, the worker reads ahead from there and
     /// notifies; then ask again.
+    ///
+    /// The worker checks what it reads. Damage, or a position that no record has, fails the log, and
+    /// a log that has failed warms nothing more.
+    ///
+    /// # Panics
+    ///
+    /// If the record's segment has been released.
     #[inline]
     pub fn warm_up(&self, position: Position) -> bool {
         position.0 >= self.segment.base || self.approach(position.0, false).1
@@ -250,20 +258,12 @@ impl Log {
         }
         let needed = HEADER + size + reserve + SEAL;
         let Some(next) = state.spare.take_if(|spare| spare.size() >= needed) else {
-            let refused = state.size_refused;
-            let full = refused.is_some_and(|refused| state.spare.is_none() || needed >= refused);
-            let news = needed != state.size_wanted;
-            // The latest wish counts, so that one too large for the disk blocks no other.
-            state.size_wanted = needed;
+            let (error, news) = state.turn_away(needed);
             drop(state);
             if news {
                 self.shared.worker.unpark();
             }
-            return Err(if full {
-                AppendError::Full
-            } else {
-                AppendError::NotReady
-            });
+            return Err(error);
         };
         (state.size_wanted, state.size_refused) = (0, None);
         drop(state);

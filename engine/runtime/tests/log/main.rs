@@ -1,9 +1,17 @@
 //! The log through its public API. Its allocations are counted in `log_allocation.rs`.
 
 mod crashes;
+mod damage;
+mod folder;
 mod simulated;
 
-use spinwire_runtime::log::{AppendError, Log, LogError, Options, Position, Storage, Worker};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use spinwire_runtime::log::{
+    AppendError, Folder, Log, LogError, Options, Position, Storage, Worker,
+};
 
 const OPTIONS: Options = Options {
     kind: *b"test    ",
@@ -33,6 +41,20 @@ fn open(storage: impl Storage + 'static, options: Options) -> Result<Opened, Log
         worker,
         replayed,
     })
+}
+
+fn open_folder(path: &Path, options: Options) -> Result<Opened, LogError> {
+    open(Folder::open(path)?, options)
+}
+
+/// Each file's name and contents.
+fn files_in(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
+    let files = entries.map(|entry| {
+        let name = entry.file_name().into_string().unwrap();
+        (name, fs::read(entry.path()).unwrap())
+    });
+    files.collect()
 }
 
 impl Opened {

@@ -40,6 +40,19 @@ fn a_power_failure_can_take_any_part_of_what_is_not_synced() {
 }
 
 #[test]
+fn after_a_power_failure_damage_is_reported_in_all_but_the_last_commit() {
+    for seed in 0..200 {
+        let (disk, mut opened) = fresh(seed);
+        let commits = (0..2 + seed % 9).flat_map(|_| opened.fill(1, 400));
+        let commits: Vec<_> = commits.collect();
+        disk.lose_power();
+        disk.corrupt(commits[commits.len() - 2].0);
+        let reopened = open(disk, OPTIONS);
+        assert!(matches!(reopened, Err(LogError::Damaged { .. })), "{seed}");
+    }
+}
+
+#[test]
 fn a_crashed_log_no_longer_reaches_the_disk() {
     let (disk, mut old) = fresh(0);
     let locked = open(disk.clone(), OPTIONS);
@@ -77,7 +90,9 @@ fn a_record_too_large_for_the_disk_blocks_no_other_and_fits_once_there_is_space(
     let (disk, mut opened) = fresh(0);
     disk.set_capacity(20_000);
     assert_eq!(opened.append(&[1; 30_000]), Err(AppendError::Full));
-    opened.append(&[2; 5000]).unwrap();
+    assert_eq!(opened.log.append(&[&[2; 5000]]), Err(AppendError::NotReady));
+    assert!(opened.append(&[1; 30_000]).is_err());
+    opened.log.append(&[&[2; 5000]]).unwrap();
     opened.fill(10, 300);
     assert_eq!(opened.append(&[1; 30_000]), Err(AppendError::Full));
     disk.set_capacity(60_000);
