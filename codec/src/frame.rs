@@ -117,6 +117,13 @@ impl<'a> Frame<'a> {
         frame[0] |= flag::DISCARD_INDICATION;
     }
 
+    /// Whether `bytes` start with a guaranteed message, however little of it has come.
+    #[inline(always)]
+    pub fn starts_guaranteed(bytes: &[u8]) -> bool {
+        matches!(bytes, [flags, protocol, ..]
+            if flags & flag::GUARANTEED != 0 && protocol & PROTOCOL_MASK == Protocol::MESSAGE.0)
+    }
+
     /// All of the frame's bytes.
     #[inline(always)]
     pub fn as_bytes(&self) -> &'a [u8] {

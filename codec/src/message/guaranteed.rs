@@ -76,7 +76,8 @@ impl GuaranteedHeader {
         }
     }
 
-    pub(super) fn parse(frame: Frame<'_>) -> Result<Self, DecodeError> {
+    /// Reads the header of a guaranteed message, even one that is otherwise not understood.
+    pub fn parse(frame: Frame<'_>) -> Result<Self, DecodeError> {
         let mut header = Self {
             delivery_mode: DeliveryMode::Direct,
             ..Self::default()

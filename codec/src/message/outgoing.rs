@@ -3,7 +3,9 @@
 use core::time::Duration;
 
 use crate::frame::flag;
-use crate::{ClassOfService, Destination, Headers, Map, Payload, Stream, Text, TraceContext};
+use crate::{
+    ClassOfService, DeliveryMode, Destination, Headers, Map, Payload, Stream, Text, TraceContext,
+};
 
 /// What the vendor's client sends when no priority is set.
 const DEFAULT_PRIORITY: u8 = 4;
@@ -36,6 +38,7 @@ pub struct Outgoing<'a> {
     pub(super) class_of_service: ClassOfService,
     pub(super) flags: u8,
     pub(super) is_reply: bool,
+    delivery_mode: DeliveryMode,
 }
 
 macro_rules! header_setters {
@@ -67,6 +70,7 @@ impl<'a> Outgoing<'a> {
             class_of_service: ClassOfService::One,
             flags: 0,
             is_reply: false,
+            delivery_mode: DeliveryMode::Persistent,
         }
     }
 
@@ -193,6 +197,19 @@ impl<'a> Outgoing<'a> {
     pub fn is_reply(mut self, is_reply: bool) -> Self {
         self.is_reply = is_reply;
         self
+    }
+
+    /// Has a guaranteed message sent as non-persistent instead of persistent.
+    #[inline]
+    pub fn non_persistent(mut self) -> Self {
+        self.delivery_mode = DeliveryMode::NonPersistent;
+        self
+    }
+
+    /// The mode for its [`GuaranteedHeader`](crate::GuaranteedHeader), should it get one.
+    #[inline]
+    pub fn delivery_mode(&self) -> DeliveryMode {
+        self.delivery_mode
     }
 
     /// Lets a queue move the message to its dead message queue.

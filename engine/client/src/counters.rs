@@ -3,8 +3,14 @@
 spinwire_runtime::counters! {
     /// A session's totals since it was opened. Reading them takes no lock.
     pub struct Counters, live in LiveCounters {
-        /// Messages written to a connection.
+        /// Direct messages written to a connection.
         messages_sent,
+        /// Guaranteed messages sent for the first time.
+        guaranteed_sent,
+        /// Guaranteed messages sent again.
+        retransmissions,
+        /// Guaranteed messages that the broker acknowledged, not counting those of transactions.
+        acknowledged,
         /// Bytes written, control frames included.
         bytes_sent,
         /// Writes that took at least one byte.
@@ -19,12 +25,14 @@ spinwire_runtime::counters! {
         back_pressured,
         /// Sent messages that the broker refused.
         rejected,
-        /// Messages written to a connection that ended with no sign that the broker read them.
+        /// Direct messages written to a connection that ended with no sign that the broker read them.
         unconfirmed,
         /// Received messages on which the broker said that it had dropped earlier ones.
         broker_discards,
         /// Received messages that this session dropped.
         dropped,
+        /// Guaranteed messages that came again while held, or once settled, and were not passed on.
+        duplicates,
         /// Received messages that no handler took, late replies included.
         unhandled,
         /// Requests that got no reply in time.

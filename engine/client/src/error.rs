@@ -4,7 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 use std::{fmt, io};
 
-use spinwire_codec::{DecodeError, EncodeError, Response, TopicError};
+use spinwire_codec::{DecodeError, EncodeError, Filter, Response, TopicError};
+use spinwire_runtime::log::LogError;
 use spinwire_runtime::{PinError, StartError};
 use thiserror::Error;
 
@@ -32,6 +33,56 @@ pub enum Error {
     /// A request was sent and got no reply.
     #[error(transparent)]
     Request(#[from] RequestError),
+    /// A guaranteed message was sent and not acknowledged.
+    #[error(transparent)]
+    Publish(#[from] PublishError),
+    /// The journal cannot be opened.
+    #[error("cannot use the journal: {0}")]
+    Journal(String),
+    /// An endpoint's name cannot be sent.
+    #[error("cannot use the endpoint name {name:?}: it must have 1 to {limit} bytes and no NUL")]
+    EndpointName {
+        /// The name, with the prefix of a temporary queue if that made it too long.
+        name: String,
+        /// The most bytes that a name can have.
+        limit: usize,
+    },
+    /// The broker refused a request about an endpoint or a transaction.
+    #[error("the broker refused {what}: {refusal}")]
+    Refused {
+        /// The request, in words.
+        what: String,
+        /// The broker's answer.
+        refusal: BrokerError,
+    },
+    /// The broker ended a flow.
+    #[error("the broker ended the flow from {endpoint}: {reason}")]
+    Unbound {
+        /// The endpoint's kind and name.
+        endpoint: String,
+        /// The broker's words.
+        reason: BrokerError,
+    },
+    /// The session has this many flows already.
+    #[error("a session can have at most {0} flows")]
+    TooManyFlows(usize),
+    /// There is nothing to receive from.
+    #[error("the transacted session has no flow")]
+    NoFlow,
+    /// A guaranteed message found no handler, and is left on the broker.
+    #[error(
+        "no handler took a message: the receiver was dropped, or on_message is not implemented"
+    )]
+    NoHandler,
+    /// A guaranteed message does not fit in the pre-allocated buffers, and is left on the broker.
+    #[error("a message is too large to be received with no overflow_budget")]
+    DeliveryTooLarge,
+    /// A transaction's flow got a message that cannot be understood, and is left on the broker.
+    #[error("cannot understand a message: {0}")]
+    Undecodable(DecodeError),
+    /// The broker lost a part of the transaction, such as in a restart, or a flow ended under it.
+    #[error("the transaction was interrupted")]
+    TransactionInterrupted,
     /// A topic filter is not valid.
     #[error("cannot use the subscription {filter:?}: {reason}")]
     Filter {
@@ -69,6 +120,28 @@ impl From<Infallible> for Error {
 }
 
 impl Error {
+    pub(crate) const BIND_TIMEOUT: Self =
+        Self::Timeout("the broker to confirm a bind (see read_timeout)");
+
+    pub(crate) fn from_journal(error: LogError) -> Self {
+        Self::Journal(error.to_string())
+    }
+
+    /// Whether a flow that failed in this way is worth binding again.
+    pub(crate) fn may_pass(&self) -> bool {
+        match self {
+            Self::Refused { refusal, .. }
+            | Self::Unbound {
+                reason: refusal, ..
+            } => {
+                // The one bound already may be this session's own last connection.
+                refusal.is_unavailability() || refusal.says("already bound")
+            }
+            Self::Timeout(_) => true,
+            _ => false,
+        }
+    }
+
     pub(crate) fn from_start(error: impl Into<StartError>) -> Self {
         match error.into() {
             StartError::Io(error) => Self::System(error.to_string()),
@@ -77,6 +150,18 @@ impl Error {
     }
 }
 
+pub(crate) fn check_filter(filter: &str) -> Result<(), Error> {
+    Filter::parse(filter)
+        .map(drop)
+        .map_err(|reason| Error::Filter {
+            filter: filter.into(),
+            reason,
+        })
+}
+
+/// What a [flow's own handler](crate::Session::bind_with) fails with.
+pub type HandlerError = Box<dyn std::error::Error>;
+
 /// Why a message was not accepted for sending. Nothing of it was sent.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,6 +169,9 @@ pub enum SendError {
     /// Earlier messages fill the buffers. Worth a retry.
     #[error("back-pressure: the send buffers are full")]
     BackPressured,
+    /// `max_outcomes` guaranteed messages have had no outcome polled. Worth a retry after a poll.
+    #[error("too many outcomes are waiting: poll the session or its receiver (see max_outcomes)")]
+    TooManyOutcomes,
     /// `max_requests` are in flight. Worth a retry once a reply has been dispatched.
     #[error("too many requests are in flight (see max_requests)")]
     TooManyRequests,
@@ -104,6 +192,25 @@ pub enum SendError {
     /// The message being replied to does not say where replies go.
     #[error("the request has no readable reply-to destination")]
     NoReplyAddress,
+    /// The flow given for replies has ended, is not a queue's, or belongs to a transaction.
+    #[error("replies need a flow that is bound to a queue, outside any transaction")]
+    UnusableReplyFlow,
+    /// The broker does not let this client publish guaranteed messages, or `publish_window` is zero.
+    #[error("guaranteed publishing is refused by the broker, or turned off by publish_window")]
+    NoGuaranteedMessaging,
+    /// The journal's disk is full. Worth a retry once there is space.
+    #[error("the journal's disk is full")]
+    JournalFull,
+    /// The journal cannot be written or synced, and the log says why. If this was the very sync that
+    /// the message waited for, it is still sent.
+    #[error("the journal has failed")]
+    JournalFailed,
+    /// The transaction is being committed or rolled back, and its verdict has not been taken.
+    #[error("the last commit or rollback has no verdict yet")]
+    TransactionEnding,
+    /// A flow or a transacted session was used with a session that it does not belong to.
+    #[error("the flow or transaction belongs to another session")]
+    OtherSession,
 }
 
 impl From<TopicError> for SendError {
@@ -126,7 +233,46 @@ pub enum RequestError {
     /// One came when the dispatch ring and the overflow budget were both full.
     #[error("the reply was dropped because the receiver is too far behind")]
     Dropped,
+    /// The broker rejected a guaranteed request. An [event](crate::Event::Rejected) says why.
+    #[error("the broker rejected the request")]
+    Rejected,
 }
+
+/// The outcome of a guaranteed message that the broker did not acknowledge.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PublishError {
+    /// The broker refused it, and it reached nobody.
+    #[error("the broker rejected the message: {0}")]
+    Rejected(BrokerError),
+    /// The session closed first. It may or may not have arrived, and a journal sends it again.
+    #[error("the session closed before the broker confirmed the message")]
+    Unconfirmed,
+}
+
+/// Why a transaction is not known to have been committed.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CommitError {
+    /// None of it took effect, and what it received comes again.
+    #[error("the transaction was rolled back: {0}")]
+    RolledBack(Error),
+    /// The same, because the application asked for a rollback.
+    #[error("the transaction was rolled back as asked")]
+    Abandoned,
+    /// All of it took effect or none, and the broker can no longer say which. What it received comes
+    /// again in the second case.
+    #[error("the transaction may or may not have been committed: {0}")]
+    InDoubt(Error),
+    /// There is no verdict yet. Commit again to go on waiting.
+    #[error("the commit has no verdict yet: {0}")]
+    Pending(Error),
+}
+
+/// A [`Receipt`](crate::Receipt) no longer stands for a message that this flow holds.
+#[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
+#[error("the receipt is stale: its message has been settled, or is not held by this flow")]
+pub struct StaleReceipt;
 
 /// A refusal in the broker's own terms. Many share a code, so the text carries the meaning.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
@@ -144,6 +290,22 @@ impl BrokerError {
             code: response.code,
             text: response.text.to_string(),
         }
+    }
+
+    pub(crate) fn is(&self, response: Response<'_>) -> bool {
+        self.code == response.code && self.text.as_bytes() == response.text.as_bytes()
+    }
+
+    pub(crate) fn is_unknown_endpoint(&self) -> bool {
+        self.says("unknown queue") || self.says("unknown durable topic endpoint")
+    }
+
+    /// Whether the broker says that it cannot serve for now. It uses the same code for some things
+    /// that waiting does not mend.
+    pub(crate) fn is_unavailability(&self) -> bool {
+        let is_failed_replay = self.says("replay") && !self.says("replay started");
+        self.code == 503 && !self.says("unknown") && !is_failed_replay
+            || self.says("replication is standby")
     }
 
     /// Brokers differ in case and in what they append.

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{BrokerError, Cause, DecodeError, Error, Message, RequestError, RequestId};
+use crate::{
+    BrokerError, Cause, DecodeError, Error, Flow, Message, PublishError, RequestError, RequestId,
+};
 
 /// Where a session stands with its broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +70,51 @@ pub enum Event<'a> {
         /// Why.
         error: Error,
     },
-    /// The broker refused a direct message.
+    /// A flow is bound and takes messages: after [`start_bind`](crate::Session::start_bind), after an
+    /// interruption, or as the standby whose turn has come.
+    FlowActive(Flow),
+    /// A flow is bound, and another consumer gets the messages.
+    FlowStandby(Flow),
+    /// A flow is not bound, and is on its way back. A passing failure.
+    FlowInterrupted {
+        /// The flow.
+        flow: Flow,
+        /// Why; [`Error::NotConnected`] if the connection was lost.
+        cause: Error,
+    },
+    /// A flow has [stopped](Flow::stop) itself, because a message could be neither acknowledged nor
+    /// given back. The broker delivers that one again once the flow has been bound anew.
+    FlowStopped {
+        /// The flow.
+        flow: Flow,
+        /// Why.
+        reason: Error,
+    },
+    /// A flow has ended. A final failure.
+    FlowDown {
+        /// The flow.
+        flow: Flow,
+        /// Why.
+        error: Error,
+    },
+    /// A guaranteed message was not acknowledged, and the handler has no
+    /// [`on_outcome`](crate::Handler::on_outcome).
+    PublishFailed {
+        /// The token that it was published with.
+        token: u64,
+        /// Its outcome.
+        error: &'a PublishError,
+    },
+    /// The broker has refused or closed the flow for guaranteed messages, which is being asked for
+    /// again. Those that have been accepted are kept. A passing failure.
+    PublishingInterrupted(BrokerError),
+    /// Guaranteed messages are being sent again in a way that the broker cannot recognise, so they
+    /// may arrive twice: it has forgotten this publisher, or they come from the journal.
+    Republishing {
+        /// How many.
+        count: u64,
+    },
+    /// The broker refused a direct message, or a guaranteed one whose outcome nobody else gets.
     Rejected {
         /// The message's topic, if the broker said.
         topic: Option<String>,
@@ -124,6 +170,26 @@ impl fmt::Display for Event<'_> {
                 Some(topic) => write!(f, "the broker rejected a message to {topic:?}: {refusal}"),
                 None => write!(f, "the broker rejected a message: {refusal}"),
             },
+            Self::FlowActive(flow) => write!(f, "consuming from {flow}"),
+            Self::FlowStandby(flow) => write!(f, "standing by for {flow}"),
+            Self::FlowInterrupted { flow, cause } => write!(f, "binding to {flow} again: {cause}"),
+            Self::FlowStopped { flow, reason } => {
+                write!(f, "stopped consuming from {flow}: {reason}")
+            }
+            Self::FlowDown { flow, error } => write!(f, "no longer consuming from {flow}: {error}"),
+            Self::PublishFailed { token, error } => write!(f, "token {token}: {error}"),
+            Self::PublishingInterrupted(refusal) => {
+                write!(
+                    f,
+                    "guaranteed publishing is held up, still trying: {refusal}"
+                )
+            }
+            Self::Republishing { count } => {
+                write!(
+                    f,
+                    "sending {count} unconfirmed messages again; they may arrive twice"
+                )
+            }
             Self::RequestFailed(_, error) => write!(f, "a request failed: {error}"),
             Self::Dropping(DropReason::Overflow) => {
                 f.write_str("dropping received messages: the receiver is too far behind")
@@ -142,16 +208,19 @@ impl fmt::Display for Event<'_> {
     }
 }
 
-/// What became of the accepted direct messages that did not plainly reach the broker, since the
+/// What became of the accepted messages that did not plainly reach the broker, since the
 /// session was opened or last reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CloseReport {
-    /// Still queued when the time limit ran out, and so never sent.
+    /// Direct messages still queued when the time limit ran out, and so never sent.
     pub unsent: u64,
-    /// Written to a connection that ended with no sign that the broker read them.
+    /// Direct messages written to a connection that ended with no sign that the broker read them.
     pub unconfirmed: u64,
-    /// Refused by the broker.
+    /// Guaranteed messages that the broker has not answered for. A disconnect keeps them for the
+    /// next connection, and a close gives them the outcome [`PublishError::Unconfirmed`].
+    pub unacknowledged: u64,
+    /// Messages of either kind that the broker refused.
     pub rejected: u64,
 }
 
@@ -167,11 +236,12 @@ impl fmt::Display for CloseReport {
         let Self {
             unsent,
             unconfirmed,
+            unacknowledged,
             rejected,
         } = self;
         write!(
             f,
-            "messages unsent: {unsent}, unconfirmed: {unconfirmed}, rejected: {rejected}"
+            "messages unsent: {unsent}, unconfirmed: {unconfirmed}, unacknowledged: {unacknowledged}, rejected: {rejected}"
         )
     }
 }

@@ -31,29 +31,44 @@ mod config;
 mod counters;
 mod dispatch;
 mod driver;
+mod endpoint;
 mod error;
 mod event;
+mod flow;
+mod journal;
 mod message;
+mod outcomes;
 mod protocol;
 mod reactor;
 mod session;
 mod shared;
+#[cfg(feature = "simulation")]
+pub mod simulation;
+mod transaction;
 
-pub use config::{Config, ConfigError, Optimize, Retries};
+pub use config::{Config, ConfigError, JournalSync, Optimize, Retries};
 pub use counters::Counters;
 pub use dispatch::{Handler, Receiver};
-pub use error::{BrokerError, Cause, ConnectError, Error, RequestError, SendError};
+pub use endpoint::Endpoint;
+pub use error::{
+    BrokerError, Cause, CommitError, ConnectError, Error, HandlerError, PublishError, RequestError,
+    SendError, StaleReceipt,
+};
 pub use event::{CloseReport, DropReason, Event, State};
+pub use flow::{AckMode, Flow, FlowConfig, FlowState, Receipt, Settlement};
 pub use message::{Message, OwnedMessage};
 pub use protocol::RequestId;
 pub use reactor::Reactor;
 pub use session::{
     Claim, Context, Detached, Handling, Inline, InlineSession, Mode, Session, ToDestination,
+    TransactedSession,
 };
+pub use spinwire_codec::assured::{AccessType, Permission, ReplayStart};
 pub use spinwire_codec::{
-    ClassOfService, DecodeError, Destination, EncodeError, Headers, Injection, Map, MapIter,
-    MapWriter, MessageView, Outgoing, Payload, PreparedDestination, Stream, StreamIter,
-    StreamWriter, Text, TopicError, TraceContext, Value,
+    ClassOfService, DecodeError, DeliveryMode, Destination, EncodeError, Headers, Injection, Map,
+    MapIter, MapWriter, MessageView, Outgoing, Payload, PreparedDestination,
+    ReplicationGroupMessageId, Stream, StreamIter, StreamWriter, Text, TopicError, TraceContext,
+    Value,
 };
 pub use spinwire_runtime::{PinError, WaitStrategy, pin_to_core};
 

@@ -44,7 +44,7 @@ impl Reactor {
         Error: From<C::Error>,
     {
         let (driver, ends) = Driver::new(config.try_into()?, self.id, self.thread.waker())?;
-        let session = Session::owning(driver.shared(), ends.send_ring, self.clone());
+        let session = Session::owning(driver.shared(), ends.send_rings, self.clone());
         let receiver = Receiver::new(ends.inbox, session.clone());
         let no_handler: Option<(Inbox, Box<dyn Handler + Send>)> = None;
         self.start(driver, no_handler, session)
@@ -63,7 +63,7 @@ impl Reactor {
         Error: From<C::Error>,
     {
         let (driver, ends) = Driver::new(config.try_into()?, self.id, self.thread.waker())?;
-        let session = Session::owning(driver.shared(), ends.send_ring, self.clone());
+        let session = Session::owning(driver.shared(), ends.send_rings, self.clone());
         self.start(driver, Some((ends.inbox, Box::new(handler))), session)
     }
 

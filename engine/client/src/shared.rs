@@ -2,25 +2,38 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, Weak};
 
 use crossbeam_queue::SegQueue;
 use spinwire_codec::PreparedDestination;
+use spinwire_runtime::ring::Consumer;
 use spinwire_runtime::{Budget, Doorbell, WaitStrategy, Waker};
 
 use crate::counters::LiveCounters;
 use crate::dispatch::SideQueue;
 use crate::driver::ReactorId;
-use crate::protocol::{RequestSlots, SubscriptionChange};
-use crate::{CloseReport, Config, Error, State};
+use crate::flow::Attention;
+use crate::journal::Journal;
+use crate::outcomes::Outcomes;
+use crate::protocol::{NewFlow, Request, RequestSlots, SubscriptionChange};
+use crate::transaction::TransactionLink;
+use crate::{CloseReport, Config, Error, Flow, SendError, State};
 
 /// Where the reactor leaves the result of a command for the thread that waits on it.
 pub(crate) type Answer<T> = Arc<OnceLock<T>>;
 
+/// The answer to a command that succeeds or fails.
+pub(crate) type Confirmation = Answer<Result<(), Error>>;
+
 /// A request to the reactor. These are rare, and may allocate.
 pub(crate) enum Command {
-    Connect(Answer<Result<(), Error>>),
+    Connect(Confirmation),
     Subscriptions(SubscriptionChange),
+    Bind(NewFlow, Option<Confirmation>),
+    Unbind(Flow, Option<Confirmation>),
+    Manage(Request, Confirmation),
+    OpenTransacted(Arc<TransactionLink>, Consumer, Option<Confirmation>),
+    CloseTransacted(u32),
     Disconnect {
         for_good: bool,
         report: Answer<CloseReport>,
@@ -32,9 +45,19 @@ pub(crate) enum Command {
 #[repr(align(128))]
 pub(crate) struct SendProgress {
     /// Changes whenever a refused send is worth another try.
-    pub(crate) epoch: AtomicU64,
+    epoch: AtomicU64,
+    /// The same, when it is not the reactor that has made room.
+    relief: AtomicU64,
     /// The send ring's position up to which everything has left the session.
     pub(crate) flushed: AtomicU64,
+    /// The guaranteed ring's position up to which the broker has answered for everything.
+    pub(crate) concluded: AtomicU64,
+}
+
+impl SendProgress {
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch.load(Acquire) + self.relief.load(Acquire)
+    }
 }
 
 pub(crate) struct Shared {
@@ -45,6 +68,9 @@ pub(crate) struct Shared {
     pub(crate) waker: Waker,
     pub(crate) commands: SegQueue<Command>,
     pub(crate) requests: RequestSlots,
+    pub(crate) outcomes: Outcomes,
+    pub(crate) journal: Option<Journal>,
+    pub(crate) attention: Arc<Attention>,
     pub(crate) side_queue: SideQueue,
     pub(crate) send_budget: Budget,
     pub(crate) send_progress: SendProgress,
@@ -53,18 +79,34 @@ pub(crate) struct Shared {
     pub(crate) send_bell: Doorbell,
     /// Rung when there is something to dispatch.
     pub(crate) dispatch_bell: Doorbell,
-    /// Rung when a blocking request has its outcome.
+    /// Rung when a call that waits for the broker's word on a message or a transaction may have it.
     pub(crate) reply_bell: Doorbell,
     /// Rung when a command has its answer. Nobody needs to spin for that.
     pub(crate) answer_bell: Doorbell,
     state: AtomicU8,
+    me: Weak<Self>,
+    publishes_guaranteed: AtomicBool,
     carries_transport_context: AtomicBool,
     inbox: RwLock<Option<PreparedDestination>>,
 }
 
 impl Shared {
-    pub(crate) fn new(config: Config, reactor: ReactorId, waker: Waker) -> Self {
-        Self {
+    pub(crate) fn new(
+        config: Config,
+        reactor: ReactorId,
+        waker: Waker,
+        journal: Option<Journal>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|me| Self {
+            me: Weak::clone(me),
+            outcomes: Outcomes::new(if config.publish_window == 0 {
+                1
+            } else {
+                config.max_outcomes
+            }),
+            journal,
+            attention: Arc::new(Attention::new()),
+            publishes_guaranteed: AtomicBool::new(false),
             generates_headers: config.generate_sender_id
                 || config.generate_send_timestamp
                 || config.generate_sequence_number,
@@ -84,7 +126,20 @@ impl Shared {
             carries_transport_context: AtomicBool::new(false),
             inbox: RwLock::new(None),
             config,
+        })
+    }
+
+    pub(crate) fn to_arc(&self) -> Arc<Self> {
+        self.me.upgrade().expect("it is borrowed from one")
+    }
+
+    /// Sends a command that nobody waits for.
+    pub(crate) fn start(&self, command: Command) -> Result<(), Error> {
+        if self.state() == State::Closed {
+            return Err(Error::NotConnected);
         }
+        self.send_command(command);
+        Ok(())
     }
 
     pub(crate) fn send_command(&self, command: Command) {
@@ -123,6 +178,31 @@ impl Shared {
         let epoch = &self.send_progress.epoch;
         epoch.store(epoch.load(Relaxed) + 1, Release);
         self.send_bell.ring();
+    }
+
+    /// Outcomes have been polled, or the journal has moved on.
+    pub(crate) fn note_relief(&self) {
+        self.send_progress.relief.fetch_add(1, Release);
+        self.send_bell.ring();
+    }
+
+    #[inline(always)]
+    pub(crate) fn publishes_guaranteed(&self) -> bool {
+        self.publishes_guaranteed.load(Relaxed)
+    }
+
+    pub(crate) fn set_publishes_guaranteed(&self, publishes: bool) {
+        self.publishes_guaranteed.store(publishes, Relaxed);
+    }
+
+    /// Polling helps only if there is something to poll.
+    #[cold]
+    pub(crate) fn refusal_for_lack_of_outcomes(&self) -> SendError {
+        match self.state() {
+            State::Down | State::Closed => SendError::NotConnected,
+            _ if self.outcomes.is_empty() => SendError::BackPressured,
+            _ => SendError::TooManyOutcomes,
+        }
     }
 
     /// Takes on what the broker said at login.

@@ -60,6 +60,12 @@ impl Budget {
         self.0.limit == 0
     }
 
+    /// Whether this account holds something and the limit has been passed.
+    #[inline]
+    pub fn is_overdrawn(&self) -> bool {
+        self.0.own.load(Acquire) > 0 && self.0.total.load(Acquire) > self.0.limit
+    }
+
     /// Allocates `len` zeroed bytes, if the budget has room.
     pub fn try_spill(&self, len: usize) -> Option<Spill> {
         let Account { limit, total, own } = &*self.0;

@@ -6,6 +6,7 @@ mod value;
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use smallvec::smallvec;
@@ -14,7 +15,7 @@ use spinwire_runtime::{SocketOptions, WaitStrategy, ring};
 use thiserror::Error;
 
 pub(crate) use self::host::{Host, Hosts};
-pub use self::value::{Optimize, Retries};
+pub use self::value::{JournalSync, Optimize, Retries};
 use self::value::{Secret, Setting, Size};
 
 /// A setting or a URL is wrong. It never repeats the value of `password`.
@@ -40,6 +41,32 @@ pub enum ConfigError {
         /// What is wrong.
         reason: String,
     },
+}
+
+impl ConfigError {
+    pub(crate) fn check_text(key: &'static str, text: &str, limit: usize) -> Result<(), Self> {
+        if text.len() <= limit && !text.contains('\0') {
+            return Ok(());
+        }
+        let reason = format!("it must have at most {limit} bytes and no NUL");
+        Err(Self::Value { key, reason })
+    }
+
+    pub(crate) fn check_range(
+        key: &'static str,
+        number: usize,
+        range: RangeInclusive<usize>,
+    ) -> Result<(), Self> {
+        if range.contains(&number) {
+            return Ok(());
+        }
+        let reason = format!(
+            "{number} is not between {} and {}",
+            range.start(),
+            range.end()
+        );
+        Err(Self::Value { key, reason })
+    }
 }
 
 /// Declares each setting once: its field, default, builder method and name in text.
@@ -129,7 +156,7 @@ settings! {
 
     /// The time for one attempt on one host: lookup, connection and login. 10 s unless set.
     connect_timeout(Duration): Duration = Duration::from_secs(10);
-    /// The time for the broker to confirm a subscription. 10 s unless set.
+    /// The time for the broker to answer a request, such as a subscription or a bind. 10 s unless set.
     read_timeout(Duration): Duration = Duration::from_secs(10);
     /// The time that a send waits for room, or a flush for the socket. 30 s unless set.
     send_timeout(Duration): Duration = Duration::from_secs(30);
@@ -151,6 +178,20 @@ settings! {
     /// The longest pause before trying again. 3 s unless set.
     reconnect_max_delay(Duration): Duration = Duration::from_secs(3);
 
+    /// The guaranteed messages that may await the broker's acknowledgement at once, up to 255. Zero
+    /// turns guaranteed publishing off. 255 unless set.
+    publish_window(u32): u32 = 255;
+    /// The time without an acknowledgement after which a guaranteed message is sent again. 2 s
+    /// unless set.
+    publish_ack_timeout(Duration): Duration = Duration::from_secs(2);
+    /// A folder in which guaranteed messages are kept until their outcome, to be sent by the next
+    /// session that opens it if this process dies. None unless set.
+    journal(PathBuf): Option<PathBuf> = None;
+    /// When the journal's messages reach the disk. In the background unless set.
+    journal_sync(JournalSync): JournalSync = JournalSync::Background;
+    /// The size of the journal's files, of which there are at least two. 16 MiB unless set.
+    journal_segment_size(usize): usize as Size = 16 << 20;
+
     /// Chooses the wait strategies that are not set: spinning for latency, yielding for
     /// throughput. Unless this is set, they block.
     optimize_for(Optimize): Option<Optimize> = None;
@@ -167,6 +208,9 @@ settings! {
 
     /// The bytes in the ring from publishing threads to the reactor. 2 MiB unless set.
     send_ring_size(usize): usize as Size = 2 << 20;
+    /// The bytes in the ring that keeps guaranteed messages until their outcome. Each transacted
+    /// session has another. 2 MiB unless set.
+    guaranteed_ring_size(usize): usize as Size = 2 << 20;
     /// The bytes in the ring from the reactor to the receiver. 4 MiB unless set.
     dispatch_ring_size(usize): usize as Size = 4 << 20;
     /// The bytes gathered for one write, and so the largest message that is sent without
@@ -180,6 +224,9 @@ settings! {
     overflow_budget(usize): usize as Size = 64 << 20;
     /// The requests that may be in flight at once. 4,096 unless set.
     max_requests(usize): usize = 4096;
+    /// The guaranteed messages that may have been accepted without their outcome having been polled.
+    /// 32,768 unless set.
+    max_outcomes(usize): usize = 32_768;
 
     /// Sends small writes at once (`TCP_NODELAY`). On unless set.
     tcp_nodelay(bool): bool = true;
@@ -219,15 +266,26 @@ impl Config {
             ("client_name", &self.client_name, Login::MAX_CLIENT_NAME_LEN),
             ("description", &self.description, Login::MAX_DESCRIPTION_LEN),
         ] {
-            if text.len() > limit || text.contains('\0') {
-                return bad(
-                    key,
-                    format!("it must have at most {limit} bytes and no NUL"),
-                );
-            }
+            ConfigError::check_text(key, text, limit)?;
         }
         for (key, number, range) in [
             ("send_ring_size", Some(self.send_ring_size), RING),
+            (
+                "guaranteed_ring_size",
+                Some(self.guaranteed_ring_size),
+                RING,
+            ),
+            (
+                "journal_segment_size",
+                Some(self.journal_segment_size),
+                RING,
+            ),
+            (
+                "publish_window",
+                Some(self.publish_window as usize),
+                0..=255,
+            ),
+            ("max_outcomes", Some(self.max_outcomes), 1..=1 << 24),
             ("dispatch_ring_size", Some(self.dispatch_ring_size), RING),
             (
                 "transmit_buffer_size",
@@ -256,15 +314,15 @@ impl Config {
                 1..=1_000_000,
             ),
         ] {
-            if let Some(number) = number.filter(|number| !range.contains(number)) {
-                let (least, most) = range.into_inner();
-                return bad(key, format!("{number} is not between {least} and {most}"));
-            }
+            number.map_or(Ok(()), |number| {
+                ConfigError::check_range(key, number, range)
+            })?;
         }
         let keepalive = Some(self.keepalive_interval).filter(|interval| !interval.is_zero());
         for (key, time) in [
             ("connect_timeout", Some(self.connect_timeout)),
             ("read_timeout", Some(self.read_timeout)),
+            ("publish_ack_timeout", Some(self.publish_ack_timeout)),
             ("reconnect_delay", Some(self.reconnect_delay)),
             ("reconnect_max_delay", Some(self.reconnect_max_delay)),
             ("keepalive_interval", keepalive),
@@ -273,7 +331,21 @@ impl Config {
                 return bad(key, "it must be at least 1 ms".into());
             }
         }
-        Ok(())
+        match &self.journal {
+            Some(folder) if folder.as_os_str().is_empty() => {
+                bad("journal", "it names no folder".into())
+            }
+            Some(_) if self.publish_window == 0 => {
+                bad("journal", "it needs a publish_window".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The pause after `pauses` earlier ones in a row.
+    pub(crate) fn back_off(&self, pauses: u32) -> Duration {
+        let doubled = (self.reconnect_delay).saturating_mul(2_u32.saturating_pow(pauses));
+        doubled.min(self.reconnect_max_delay)
     }
 
     /// An explicit strategy wins over `optimize_for`.

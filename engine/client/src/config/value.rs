@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use spinwire_runtime::WaitStrategy;
@@ -22,6 +23,18 @@ pub enum Retries {
     Count(u32),
     /// Without end.
     Forever,
+}
+
+/// When the journal's messages reach the disk. Under every policy they survive the death of the
+/// process from the moment that they are accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JournalSync {
+    /// When the operating system sees fit. A power failure can take many seconds' worth.
+    Never,
+    /// As soon as the disk allows, while sending goes on. A power failure can take the last few.
+    Background,
+    /// Before the send returns, which therefore waits for the disk on any thread. None is lost.
+    Always,
 }
 
 /// Text that `Debug` does not show.
@@ -75,6 +88,12 @@ text_forms! {
         "throughput" => Some(Optimize::Throughput),
         _ => None,
     };
+    JournalSync, "never, background or always", |text| match text {
+        "never" => Some(JournalSync::Never),
+        "background" => Some(JournalSync::Background),
+        "always" => Some(JournalSync::Always),
+        _ => None,
+    };
     Retries, "a whole number, or forever", |text| match text {
         "forever" | "-1" => Some(Retries::Forever),
         count => count.parse().ok().map(Retries::Count),
@@ -118,6 +137,12 @@ fn split_unit(text: &str) -> (&str, &str) {
 }
 
 impl Setting for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+impl Setting for PathBuf {
     fn parse(text: &str) -> Result<Self, String> {
         Ok(text.into())
     }

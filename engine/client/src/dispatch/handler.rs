@@ -1,8 +1,9 @@
 //! What the application implements.
 
-use crate::{Context, Event, Message, RequestError, RequestId};
+use crate::{Context, Event, Message, PublishError, RequestError, RequestId};
 
-/// Takes a session's messages, replies and events, in the order in which they happened.
+/// Takes a session's messages, replies and events, in the order in which they happened, and the
+/// outcomes of its guaranteed messages.
 ///
 /// For messages alone, a closure given to `poll` is enough. Events are logged either way.
 ///
@@ -26,7 +27,8 @@ use crate::{Context, Event, Message, RequestError, RequestId};
 #[allow(unused_variables, reason = "the names are documentation")]
 pub trait Handler {
     /// A message that no [`subscribe_with`](crate::Session::subscribe_with) handler has to itself.
-    /// Unless implemented, it becomes an [`Event::Unhandled`].
+    /// A guaranteed one is acknowledged when this returns, unless its [`AckMode`](crate::AckMode) says
+    /// otherwise. Unless implemented, it becomes an [`Event::Unhandled`] and is not acknowledged.
     fn on_message(&mut self, message: &Message<'_>, context: &mut Context<'_>) {
         report_unhandled(self, message, context);
     }
@@ -45,6 +47,19 @@ pub trait Handler {
         }
     }
 
+    /// The one outcome of a [`publish_guaranteed`](crate::Session::publish_guaranteed), in the order
+    /// of publishing. Unless implemented, a failure is an [`Event::PublishFailed`].
+    fn on_outcome(
+        &mut self,
+        token: u64,
+        outcome: Result<(), &PublishError>,
+        context: &mut Context<'_>,
+    ) {
+        if let Err(error) = outcome {
+            self.on_event(&Event::PublishFailed { token, error }, context);
+        }
+    }
+
     /// Something happened to the session.
     fn on_event(&mut self, event: &Event<'_>, context: &mut Context<'_>) {}
 }
@@ -56,6 +71,9 @@ pub(super) fn report_unhandled(
 ) {
     context.shared().counters.unhandled.add_shared(1);
     handler.on_event(&Event::Unhandled(message), context);
+    if let Some(delivered) = message.delivered {
+        delivered.flow.note_no_handler(delivered.ticket.receipt);
+    }
 }
 
 /// A closure as a handler.

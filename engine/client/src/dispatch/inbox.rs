@@ -5,9 +5,11 @@ use std::sync::atomic::fence;
 
 use spinwire_runtime::ring::{self, Consumer};
 
-use super::record::Record;
+use super::record::{GUARANTEED, GuaranteedRecord, Record};
 use super::side_queue::Placed;
 use super::{Notice, Router};
+use crate::journal::Journal;
+use crate::outcomes::Report;
 use crate::shared::Shared;
 use crate::{Context, Handler};
 
@@ -62,7 +64,10 @@ impl Inbox {
 
     #[inline(always)]
     pub(crate) fn has_pending(&self, shared: &Shared) -> bool {
-        !self.ring.is_empty() || self.next_notice.is_some() || !shared.side_queue.notices.is_empty()
+        !self.ring.is_empty()
+            || self.next_notice.is_some()
+            || !shared.side_queue.notices.is_empty()
+            || !shared.outcomes.is_empty()
     }
 
     /// Applies the route changes at the front, which call no handler, and says whether anything is
@@ -74,11 +79,13 @@ impl Inbox {
             Self::look_ahead(&mut self.next_notice, shared);
             let is_due_route = |next: &mut Placed| {
                 next.after <= self.taken
-                    && matches!(next.notice, Notice::AddRoute(..) | Notice::RemoveRoute(_))
+                    && !matches!(next.notice, Notice::Event(..) | Notice::Overflow(..))
             };
             match self.next_notice.take_if(is_due_route) {
                 Some(next) => self.change_route(next.notice),
-                None => return has_record || self.next_notice.is_some(),
+                None => {
+                    return has_record || self.next_notice.is_some() || !shared.outcomes.is_empty();
+                }
             }
         }
     }
@@ -98,6 +105,10 @@ impl Inbox {
         handler: &mut (impl Handler + ?Sized),
         context: &mut Context<'_>,
     ) -> usize {
+        let outcomes = match context.shared().outcomes.is_empty() {
+            true => 0,
+            false => Self::drain_outcomes(handler, context),
+        };
         let mut batch = Batch {
             inbox: self,
             context,
@@ -114,13 +125,76 @@ impl Inbox {
             } else if let Consume(Some(record)) = &Consume(record) {
                 batch.len += 1;
                 inbox.taken += 1;
-                let delivery = Record::read(record.tag(), record).delivery();
-                inbox.router.deliver(delivery, handler, context);
+                Self::deliver(&mut inbox.router, record.tag(), record, handler, context);
             } else {
                 break;
             }
         }
-        batch.len
+        outcomes + batch.len
+    }
+
+    #[inline(always)]
+    fn deliver(
+        router: &mut Router,
+        tag: u32,
+        record: &[u8],
+        handler: &mut (impl Handler + ?Sized),
+        context: &mut Context<'_>,
+    ) {
+        match tag {
+            GUARANTEED => Self::deliver_guaranteed(router, record, handler, context),
+            _ => router.deliver(Record::read(tag, record).delivery(), handler, context),
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_guaranteed(
+        router: &mut Router,
+        record: &[u8],
+        handler: &mut (impl Handler + ?Sized),
+        context: &mut Context<'_>,
+    ) {
+        let GuaranteedRecord(message, ticket) = GuaranteedRecord::read(record);
+        match router.disabled {
+            true => router.flows.refuse(ticket, context),
+            false => router.flows.deliver(message, ticket, handler, context),
+        }
+    }
+
+    /// All that were waiting, so that a handler which publishes is never short of places for them.
+    #[inline(never)]
+    fn drain_outcomes(handler: &mut (impl Handler + ?Sized), context: &mut Context<'_>) -> usize {
+        /// Tells the journal and the senders of what has been handled, even after a panic.
+        struct Progress<'a, 'c>(&'a mut Context<'c>, Option<Report>);
+
+        impl Drop for Progress<'_, '_> {
+            fn drop(&mut self) {
+                let shared = self.0.shared();
+                self.1
+                    .iter()
+                    .for_each(|report| report.note_delivered(shared));
+                shared.journal.iter().for_each(Journal::checkpoint);
+                shared.note_relief();
+            }
+        }
+
+        let count = context.shared().outcomes.len();
+        let mut progress = Progress(context, None);
+        for _ in 0..count {
+            let Progress(context, current) = &mut progress;
+            let Some(report) = context.shared().outcomes.pop() else {
+                break;
+            };
+            let report = current.insert(report);
+            handler.on_outcome(
+                report.token,
+                report.failure.as_deref().map_or(Ok(()), Err),
+                context,
+            );
+            report.note_delivered(context.shared());
+            *current = None;
+        }
+        count
     }
 
     /// The fence pairs with the one that a reactor passes on its way to sleep: either it sees the
@@ -148,8 +222,7 @@ impl Inbox {
                 handler.on_event(&event, context);
             }
             Notice::Overflow(tag, bytes) => {
-                self.router
-                    .deliver(Record::read(tag, &bytes).delivery(), handler, context);
+                Self::deliver(&mut self.router, tag, &bytes, handler, context);
             }
             route => self.change_route(route),
         }
@@ -159,6 +232,8 @@ impl Inbox {
         match notice {
             Notice::AddRoute(filter, route) => self.router.add(&filter, route),
             Notice::RemoveRoute(filter) => self.router.remove(&filter),
+            Notice::AddFlow(index, flow, handler) => self.router.flows.add(index, flow, handler),
+            Notice::RemoveFlow(index) => self.router.flows.remove(index),
             Notice::Event(..) | Notice::Overflow(..) => {}
         }
     }

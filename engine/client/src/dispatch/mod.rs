@@ -8,6 +8,7 @@
 //! Events always take the second way, and so do the messages that an inline session reads while one
 //! of its own calls is waiting.
 
+mod flows;
 mod handler;
 mod inbox;
 mod queue;
@@ -16,6 +17,7 @@ mod record;
 mod router;
 mod side_queue;
 
+pub(crate) use self::flows::FlowHandler;
 pub use self::handler::Handler;
 pub(crate) use self::handler::OnMessage;
 pub(crate) use self::inbox::Inbox;
@@ -24,6 +26,7 @@ pub use self::receiver::Receiver;
 pub(crate) use self::router::Route;
 use self::router::Router;
 pub(crate) use self::side_queue::{Notice, SideQueue};
+use crate::message::Ticket;
 use crate::protocol::{Outbound, Wire};
 use crate::shared::Shared;
 use crate::{Context, DropReason, Message, RequestError, RequestId};
@@ -66,6 +69,13 @@ impl<'a> Ports<'a> {
 pub(crate) trait Dispatch {
     fn dispatch(&mut self, delivery: Delivery<'_>, ports: Ports<'_>) -> Outcome;
 
+    fn dispatch_guaranteed(
+        &mut self,
+        message: Message<'_>,
+        ticket: Ticket,
+        ports: Ports<'_>,
+    ) -> Outcome;
+
     /// Hands over what was queued earlier, if this is the way to the handlers. Returns how much,
     /// and whether more is left, which then comes before anything new.
     #[inline]
@@ -82,6 +92,16 @@ impl Dispatch for Enqueue {
     fn dispatch(&mut self, delivery: Delivery<'_>, ports: Ports<'_>) -> Outcome {
         ports.queue.push(delivery)
     }
+
+    #[inline(always)]
+    fn dispatch_guaranteed(
+        &mut self,
+        message: Message<'_>,
+        ticket: Ticket,
+        ports: Ports<'_>,
+    ) -> Outcome {
+        ports.queue.push_guaranteed(message, ticket)
+    }
 }
 
 /// Leaves messages in the receive buffer, for a poll that has a handler.
@@ -90,6 +110,11 @@ pub(crate) struct Hold;
 impl Dispatch for Hold {
     #[inline]
     fn dispatch(&mut self, _: Delivery<'_>, _: Ports<'_>) -> Outcome {
+        Outcome::Paused
+    }
+
+    #[inline]
+    fn dispatch_guaranteed(&mut self, _: Message<'_>, _: Ticket, _: Ports<'_>) -> Outcome {
         Outcome::Paused
     }
 }
@@ -106,6 +131,18 @@ impl<H: Handler + ?Sized> Dispatch for Handle<'_, H> {
         self.inbox
             .router
             .deliver(delivery, self.handler, &mut ports.context());
+        Outcome::Taken
+    }
+
+    #[inline(always)]
+    fn dispatch_guaranteed(
+        &mut self,
+        message: Message<'_>,
+        ticket: Ticket,
+        ports: Ports<'_>,
+    ) -> Outcome {
+        let flows = &mut self.inbox.router.flows;
+        flows.deliver(message, ticket, self.handler, &mut ports.context());
         Outcome::Taken
     }
 

@@ -2,17 +2,19 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use log::Level;
 use spinwire_runtime::ring::{self, NoRoom, Producer};
 use spinwire_runtime::{Budget, Spill};
 
-use super::record::Record;
+use super::record::{GUARANTEED, GuaranteedRecord, Record};
 use super::side_queue::{Placed, Quota};
 use super::{Delivery, Inbox, Notice, Outcome};
+use crate::message::Ticket;
+use crate::outcomes::Report;
 use crate::shared::Shared;
-use crate::{DropReason, Event, RequestError, RequestId};
+use crate::{DropReason, Error, Event, Message, PublishError, RequestError, RequestId};
 
 /// For each [`Quota`]. Bounds the memory of a session whose receiver is never polled.
 const MAX_QUEUED_EVENTS: usize = 1024;
@@ -74,6 +76,71 @@ impl DispatchQueue {
             Err(NoRoom::Full) if !self.urgent => Outcome::Paused,
             Err(refusal) => self.overflow(record, refusal),
         }
+    }
+
+    /// A guaranteed message does not pause reading, since its flow's window bounds its memory. Only a
+    /// session that may not allocate has no other way.
+    #[inline]
+    pub(super) fn push_guaranteed(&mut self, message: Message<'_>, ticket: Ticket) -> Outcome {
+        let record = GuaranteedRecord(message, ticket);
+        match self.ring.claim(record.len()) {
+            Ok(mut claim) => {
+                record.write(&mut claim);
+                claim.commit(GUARANTEED);
+                self.committed += 1;
+                self.unannounced = true;
+                return Outcome::Taken;
+            }
+            Err(_) if !self.budget.is_zero() => {}
+            Err(NoRoom::TooLarge) => return Outcome::Dropped(DropReason::TooLarge),
+            Err(_) if self.urgent => return Outcome::Dropped(DropReason::Overflow),
+            Err(_) => return Outcome::Paused,
+        }
+        let mut spill = self.budget.force_spill(record.len());
+        record.write(&mut spill);
+        self.shared.counters.overflows.add_shared(1);
+        self.notify(Notice::Overflow(GUARANTEED, spill));
+        Outcome::Taken
+    }
+
+    /// Whether nothing that is queued will be handled, as of [`begin`](Self::begin).
+    #[inline]
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.receiver_dropped
+    }
+
+    /// Whether guaranteed messages have taken more than the overflow budget.
+    #[inline]
+    pub(crate) fn is_overdrawn(&self) -> bool {
+        self.budget.is_overdrawn()
+    }
+
+    /// Returns whether a handler will get it.
+    #[inline]
+    pub(crate) fn push_outcome(&mut self, report: Report) -> bool {
+        let error = report.failure.clone();
+        self.shared.outcomes.push(report);
+        self.unannounced = true;
+        // SeqCst, as in the push: either this sees the flag, or the receiver's last look sees that.
+        if self.shared.side_queue.receiver_dropped.load(SeqCst) {
+            while let Some(report) = self.shared.outcomes.pop() {
+                report.note_delivered(&self.shared);
+            }
+            return false;
+        }
+        if let Some(PublishError::Rejected(refusal)) = error.as_deref()
+            && self.is_worth_logging()
+        {
+            let name = &self.shared.config.client_name;
+            log::warn!(target: "spinwire", "{name}: the broker rejected a message: {refusal}");
+        }
+        true
+    }
+
+    /// For what can happen with every message: the gaps between lines double.
+    fn is_worth_logging(&mut self) -> bool {
+        self.frequent_events += 1;
+        self.frequent_events.is_power_of_two()
     }
 
     /// A request's failure is never dropped. The limit on requests bounds their memory.
@@ -156,14 +223,14 @@ impl DispatchQueue {
     fn log(&mut self, event: &Event<'_>) {
         let level = match event {
             Event::Subscribed { .. } | Event::Unsubscribed { .. } => Level::Debug,
-            Event::Down { .. } => Level::Error,
-            Event::Rejected { .. } | Event::Dropping(_) => {
-                self.frequent_events += 1;
-                if !self.frequent_events.is_power_of_two() {
-                    return;
-                }
-                Level::Warn
-            }
+            Event::FlowActive(_) | Event::FlowStandby(_) => Level::Info,
+            // The loss of the connection has been logged.
+            Event::FlowInterrupted {
+                cause: Error::NotConnected,
+                ..
+            } => Level::Debug,
+            Event::Down { .. } | Event::FlowDown { .. } | Event::FlowStopped { .. } => Level::Error,
+            Event::Rejected { .. } | Event::Dropping(_) if !self.is_worth_logging() => return,
             // A reconnect too: whoever is shown the loss must be shown the recovery.
             _ => Level::Warn,
         };

@@ -2,11 +2,12 @@
 //!
 //! ```text
 //! | receive timestamp: u64 | request id: u64 | the frame, if any |      the tag says which kind
+//! | receive timestamp: u64 | ticket: 5 x u64  | the frame |             a guaranteed message
 //! ```
 
 use super::Delivery;
-use crate::message::Timestamp;
-use crate::{Message, RequestError, RequestId};
+use crate::message::{Ticket, Timestamp};
+use crate::{Message, Receipt, RequestError, RequestId};
 
 const PREFIX_LEN: usize = 16;
 
@@ -16,6 +17,8 @@ const LATE: u32 = 2;
 const TIMEOUT: u32 = 3;
 const DISCONNECTED: u32 = 4;
 const DROPPED: u32 = 5;
+const REJECTED: u32 = 6;
+pub(super) const GUARANTEED: u32 = 7;
 
 #[derive(Clone, Copy)]
 pub(super) struct Record<'a> {
@@ -36,6 +39,7 @@ impl<'a> Record<'a> {
             Delivery::Reply(id, Err(RequestError::Timeout)) => (TIMEOUT, id, None),
             Delivery::Reply(id, Err(RequestError::Disconnected)) => (DISCONNECTED, id, None),
             Delivery::Reply(id, Err(RequestError::Dropped)) => (DROPPED, id, None),
+            Delivery::Reply(id, Err(RequestError::Rejected)) => (REJECTED, id, None),
         };
         Self {
             tag,
@@ -85,6 +89,7 @@ impl<'a> Record<'a> {
             TIMEOUT => RequestError::Timeout,
             DISCONNECTED => RequestError::Disconnected,
             DROPPED => RequestError::Dropped,
+            REJECTED => RequestError::Rejected,
             tag => {
                 let message = Message::reparse(self.frame, self.received_at);
                 return match tag {
@@ -95,5 +100,61 @@ impl<'a> Record<'a> {
             }
         };
         Delivery::Reply(self.request, Err(failure))
+    }
+}
+
+/// A guaranteed message as a record with the tag [`GUARANTEED`].
+pub(super) struct GuaranteedRecord<'a>(pub(super) Message<'a>, pub(super) Ticket);
+
+impl<'a> GuaranteedRecord<'a> {
+    const PREFIX_LEN: usize = 6 * size_of::<u64>();
+
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        Self::PREFIX_LEN + self.0.frame().as_bytes().len()
+    }
+
+    #[inline(always)]
+    pub(super) fn write(&self, bytes: &mut [u8]) {
+        let Self(message, ticket) = self;
+        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        let flags = [
+            ticket.spooler_id.is_some(),
+            ticket.request.is_some(),
+            ticket.counts_deliveries,
+            ticket.is_repeat,
+        ];
+        let words = [
+            message.received_at.0,
+            pair(ticket.receipt.flow, ticket.receipt.slot),
+            ticket.receipt.serial,
+            ticket.spooler_id.unwrap_or(0),
+            ticket.request.map_or(0, |id| id.0),
+            pair(ticket.flow_index, u32::from_ne_bytes(flags.map(u8::from))),
+        ];
+        let (prefix, frame) = bytes.split_at_mut(Self::PREFIX_LEN);
+        prefix.copy_from_slice(words.map(u64::to_ne_bytes).as_flattened());
+        frame.copy_from_slice(message.frame().as_bytes());
+    }
+
+    #[inline(always)]
+    pub(super) fn read(bytes: &'a [u8]) -> Self {
+        let (prefix, frame) = bytes.split_at(Self::PREFIX_LEN);
+        let word = |index: usize| u64::from_ne_bytes(prefix.as_chunks().0[index]);
+        let [has_spooler, has_request, counts_deliveries, is_repeat] =
+            (word(5) as u32).to_ne_bytes().map(|flag| flag != 0);
+        let ticket = Ticket {
+            receipt: Receipt {
+                flow: (word(1) >> 32) as u32,
+                slot: word(1) as u32,
+                serial: word(2),
+            },
+            flow_index: (word(5) >> 32) as u32,
+            spooler_id: has_spooler.then(|| word(3)),
+            request: has_request.then(|| RequestId(word(4))),
+            counts_deliveries,
+            is_repeat,
+        };
+        Self(Message::reparse(frame, Timestamp(word(0))), ticket)
     }
 }

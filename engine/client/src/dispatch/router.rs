@@ -4,6 +4,7 @@ use spinwire_codec::Filter;
 use spinwire_routing::FilterMap;
 
 use super::Delivery;
+use super::flows::FlowRoutes;
 use super::handler::report_unhandled;
 use crate::message::Timestamp;
 use crate::{Context, Handler, Message};
@@ -14,9 +15,10 @@ pub(crate) type Route = Option<Box<dyn FnMut(&Message<'_>, &mut Context<'_>) + S
 #[derive(Default)]
 pub(crate) struct Router {
     routes: FilterMap<Route>,
+    pub(super) flows: FlowRoutes,
     /// While no subscription has a handler of its own, topics are not matched at all.
     own_handlers: usize,
-    disabled: bool,
+    pub(super) disabled: bool,
 }
 
 impl Router {
@@ -39,6 +41,7 @@ impl Router {
     pub(super) fn disable(&mut self) {
         *self = Self {
             disabled: true,
+            flows: std::mem::take(&mut self.flows),
             ..Self::default()
         };
     }

@@ -5,14 +5,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use crossbeam_queue::SegQueue;
 use spinwire_runtime::Spill;
 
-use super::Route;
-use crate::Event;
+use super::{FlowHandler, Route};
+use crate::{Event, Flow};
 
 /// Something rare, or something that the ring has no room for.
 pub(crate) enum Notice {
     Event(Event<'static>, Option<Quota>),
     AddRoute(String, Route),
     RemoveRoute(String),
+    AddFlow(usize, Flow, Option<FlowHandler>),
+    RemoveFlow(usize),
     /// A record with its tag.
     Overflow(u32, Spill),
 }

@@ -4,9 +4,9 @@ use std::io::{self, ErrorKind, IoSlice};
 
 use spinwire_runtime::{Addresses, Lookup, Nanos, Readiness, Stream, Turn, Waker};
 
+use super::Transport;
 use crate::Config;
 use crate::config::Host;
-use crate::protocol::Wire;
 
 /// A session has one socket, so any key will do.
 const KEY: u32 = 0;
@@ -29,30 +29,18 @@ pub(crate) enum Link {
     },
 }
 
-impl Link {
-    pub(super) fn dial(&mut self, host: &Host, waker: &Waker) -> io::Result<()> {
+impl Transport for Link {
+    fn dial(&mut self, host: &Host, waker: &Waker) -> io::Result<()> {
         *self = Self::LookingUp(Lookup::start(&host.name, host.port, waker)?);
         Ok(())
     }
 
     #[inline]
-    pub(super) fn is_dialling(&self) -> bool {
+    fn is_dialling(&self) -> bool {
         matches!(self, Self::LookingUp(_) | Self::Connecting { .. })
     }
 
-    pub(super) fn deadline(&self) -> Nanos {
-        match self {
-            Self::Connecting { deadline, .. } => *deadline,
-            _ => Nanos::NEVER,
-        }
-    }
-
-    /// Returns whether the connection has just opened.
-    pub(super) fn continue_dialling(
-        &mut self,
-        turn: &Turn<'_>,
-        config: &Config,
-    ) -> io::Result<bool> {
+    fn continue_dialling(&mut self, turn: &Turn<'_>, config: &Config) -> io::Result<bool> {
         match std::mem::take(self) {
             Self::LookingUp(lookup) => match lookup.poll() {
                 Some(addresses) => {
@@ -85,6 +73,64 @@ impl Link {
             other => *self = other,
         }
         Ok(false)
+    }
+
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8], turn: &Turn<'_>) -> io::Result<usize> {
+        let Self::Open { stream, failure } = self else {
+            return Err(ErrorKind::WouldBlock.into());
+        };
+        match stream.read(buffer, turn) {
+            Err(error) => Err(failure.take().unwrap_or(error)),
+            bytes => bytes,
+        }
+    }
+
+    #[inline]
+    fn has_failed(&self) -> bool {
+        matches!(
+            self,
+            Self::Open {
+                failure: Some(_),
+                ..
+            }
+        )
+    }
+
+    fn take_failure(&mut self) -> Option<io::Error> {
+        match self {
+            Self::Open { failure, .. } => failure.take(),
+            _ => None,
+        }
+    }
+
+    fn finish_sending(&mut self) -> io::Result<()> {
+        match self {
+            Self::Open { stream, .. } => stream.finish_sending(),
+            _ => Ok(()),
+        }
+    }
+
+    fn hang_up(&mut self) {
+        *self = Self::Closed;
+    }
+
+    #[inline]
+    fn write(&mut self, bytes: &[u8], turn: &Turn<'_>) -> usize {
+        self.send(|stream| stream.write(bytes, turn))
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>], turn: &Turn<'_>) -> usize {
+        self.send(|stream| stream.write_vectored(parts, turn))
+    }
+}
+
+impl Link {
+    pub(super) fn deadline(&self) -> Nanos {
+        match self {
+            Self::Connecting { deadline, .. } => *deadline,
+            _ => Nanos::NEVER,
+        }
     }
 
     /// Starts on the first address that can be started on, or fails with the last error.
@@ -123,76 +169,17 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn read(&mut self, buffer: &mut [u8], turn: &Turn<'_>) -> io::Result<usize> {
-        let Self::Open { stream, failure } = self else {
-            return Err(ErrorKind::WouldBlock.into());
-        };
-        match stream.read(buffer, turn) {
-            Err(error) => Err(failure.take().unwrap_or(error)),
-            bytes => bytes,
-        }
-    }
-
-    #[inline]
-    pub(super) fn has_failed(&self) -> bool {
-        matches!(
-            self,
-            Self::Open {
-                failure: Some(_),
-                ..
-            }
-        )
-    }
-
-    pub(super) fn take_failure(&mut self) -> Option<io::Error> {
-        match self {
-            Self::Open { failure, .. } => failure.take(),
-            _ => None,
-        }
-    }
-
-    pub(super) fn finish_sending(&self) -> io::Result<()> {
-        match self {
-            Self::Open { stream, .. } => stream.finish_sending(),
-            _ => Ok(()),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn wire<'a>(&'a mut self, turn: &'a Turn<'a>) -> impl Wire + 'a {
-        LinkWire { link: self, turn }
-    }
-}
-
-struct LinkWire<'a> {
-    link: &'a mut Link,
-    turn: &'a Turn<'a>,
-}
-
-impl LinkWire<'_> {
-    #[inline]
-    fn send(&mut self, send: impl FnOnce(&mut Stream, &Turn<'_>) -> io::Result<usize>) -> usize {
-        let Link::Open {
+    fn send(&mut self, send: impl FnOnce(&mut Stream) -> io::Result<usize>) -> usize {
+        let Self::Open {
             stream,
             failure: failure @ None,
-        } = self.link
+        } = self
         else {
             return 0;
         };
-        send(stream, self.turn).unwrap_or_else(|error| {
+        send(stream).unwrap_or_else(|error| {
             *failure = Some(error);
             0
         })
-    }
-}
-
-impl Wire for LinkWire<'_> {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> usize {
-        self.send(|stream, turn| stream.write(bytes, turn))
-    }
-
-    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> usize {
-        self.send(|stream, turn| stream.write_vectored(parts, turn))
     }
 }

@@ -1,20 +1,25 @@
 //! Joins the [state machine](crate::protocol) to a socket and a clock. One poll is the same
 //! whether a reactor thread calls it or the application does.
 
+mod assembly;
 mod link;
 mod reactor_id;
+mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use spinwire_runtime::ring::{self, SharedProducer};
+use spinwire_codec::Frame;
+use spinwire_runtime::log::Folder;
 use spinwire_runtime::{Fill, Nanos, Pollable, ReadBuffer, Readiness, Turn, Waker};
 
+pub(crate) use self::assembly::{Ends, SendRings, assemble};
 use self::link::Link;
 pub(crate) use self::reactor_id::ReactorId;
-use crate::dispatch::{Dispatch, DispatchQueue, Enqueue, Inbox};
+pub(crate) use self::transport::Transport;
+use crate::dispatch::{Dispatch, Enqueue};
 use crate::message::Timestamp;
-use crate::protocol::{LinkRequest, Protocol, Stop, generate_client_name};
+use crate::protocol::{LinkRequest, Protocol, Stop};
 use crate::shared::Shared;
 use crate::{Cause, Config, DropReason, Error, Event};
 
@@ -22,15 +27,9 @@ use crate::{Cause, Config, DropReason, Error, Event};
 /// answer. Only a flood that never lets up makes them wait this long.
 const READ_GRACE: Duration = Duration::from_millis(100);
 
-/// The ends of a new session's rings that belong to the application.
-pub(crate) struct Ends {
-    pub(crate) send_ring: SharedProducer,
-    pub(crate) inbox: Inbox,
-}
-
-pub(crate) struct Driver {
+pub(crate) struct Driver<T = Link> {
     pub(crate) protocol: Protocol,
-    pub(crate) link: Link,
+    pub(crate) link: T,
     input: ReadBuffer,
     /// The bytes at the front of `input` that are done with.
     handled: usize,
@@ -45,32 +44,41 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    const NEEDS_INPUT: Stop = Stop::Partial { needed: 0 };
-
     pub(crate) fn new(
-        mut config: Config,
+        config: Config,
         reactor: ReactorId,
         waker: Waker,
     ) -> Result<(Self, Ends), Error> {
         config.validate()?;
-        if config.client_name.is_empty() {
-            config.client_name = generate_client_name();
+        let folder = config.journal.as_ref().map(Folder::open).transpose();
+        let storage = folder
+            .map_err(Error::from_journal)?
+            .map(|folder| Box::new(folder) as _);
+        let (protocol, ends, worker) =
+            assemble(config, storage, (reactor, waker), fastrand::u64(..))?;
+        if let Some((journal, worker)) = protocol.shared.journal.as_ref().zip(worker) {
+            journal.start(worker, Arc::downgrade(&protocol.shared))?;
         }
-        let shared = Arc::new(Shared::new(config, reactor, waker));
-        let (send_ring, consumer) = ring::many_to_one(shared.config.send_ring_size);
-        let (queue, inbox) = DispatchQueue::new(&shared);
-        let driver = Self {
-            max_gap: Nanos::default() + shared.config.keepalive_interval.saturating_mul(2),
-            link: Link::default(),
-            input: ReadBuffer::new(shared.config.receive_buffer_size),
-            protocol: Protocol::new(shared, consumer, queue, fastrand::u64(..)),
+        Ok((Self::over(Link::default(), protocol), ends))
+    }
+}
+
+impl<T: Transport> Driver<T> {
+    const NEEDS_INPUT: Stop = Stop::Partial { needed: 0 };
+
+    pub(crate) fn over(link: T, protocol: Protocol) -> Self {
+        let config = &protocol.shared.config;
+        Self {
+            max_gap: Nanos::default() + config.keepalive_interval.saturating_mul(2),
+            link,
+            input: ReadBuffer::new(config.receive_buffer_size),
+            protocol,
             handled: 0,
             stop: Self::NEEDS_INPUT,
             received_at: Timestamp::default(),
             last_poll: Nanos::NEVER,
             grace_ends: None,
-        };
-        Ok((driver, Ends { send_ring, inbox }))
+        }
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -149,7 +157,7 @@ impl Driver {
             Some(request) => {
                 self.input.clear();
                 (self.handled, self.stop) = (0, Self::NEEDS_INPUT);
-                self.link = Link::default();
+                self.link.hang_up();
                 match request {
                     LinkRequest::Dial(host) => self.link.dial(host, &shared.waker).map(|()| false),
                     _ => Ok(false),
@@ -221,7 +229,11 @@ impl Driver {
         if needed > self.input.capacity() && !self.input.is_enlarged() {
             let shared = &self.protocol.shared;
             if shared.send_budget.is_zero() {
+                let is_guaranteed = Frame::starts_guaranteed(self.input.unread_mut());
                 self.input.skip(needed);
+                if is_guaranteed {
+                    return self.protocol.note_oversized_delivery();
+                }
                 return self.protocol.note_drop(DropReason::TooLarge);
             }
             shared.counters.overflows.add_shared(1);

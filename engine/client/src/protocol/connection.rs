@@ -67,6 +67,7 @@ impl Protocol {
         let carries_context = self.capabilities.contains(Capabilities::TRANSPORT_CONTEXT);
         self.shared.set_broker(inbox.reply_to, carries_context);
         let deadline = now + confirmation_time(config, self.subscriptions.len());
+        self.handle_guaranteed_login(now, &login);
         let inbox_tag = self
             .subscriptions
             .restore(&inbox.filter, &mut self.outbound);
@@ -94,6 +95,7 @@ impl Protocol {
         } else {
             log::info!("{}: connected to {host}", self.shared.config.client_name);
         }
+        self.resume_guaranteed(now);
         self.shared.set_state(State::Connected);
         self.answer_connects(&Ok(()));
         Ok(())
@@ -146,6 +148,7 @@ impl Protocol {
                 if let Some(event) = event {
                     self.queue.emit(event);
                 }
+                self.suspend_guaranteed();
             }
             Next::GiveUp => {
                 if self.redial.is_reconnecting() {
@@ -172,6 +175,8 @@ impl Protocol {
     pub(super) fn go_down(&mut self, connect_error: Error) {
         self.enter(Phase::Down, Nanos::NEVER);
         self.set_accepting(false);
+        self.suspend_guaranteed();
+        self.fail_guaranteed_calls();
         self.fail_pending_subscriptions();
         self.requests
             .fail_all(RequestError::Disconnected, &self.shared, &mut self.queue);

@@ -5,6 +5,7 @@ use spinwire_codec::{
 };
 use spinwire_runtime::Nanos;
 
+use super::guaranteed::Handled;
 use super::{Phase, Protocol, RequestId, Wire};
 use crate::dispatch::{Delivery, Dispatch, Outcome, Ports};
 use crate::message::Timestamp;
@@ -40,6 +41,7 @@ impl Protocol {
             || self.leaving.is_some()
             || self.requests.is_awaiting()
             || self.subscriptions.is_awaiting()
+            || self.guaranteed.is_awaiting()
     }
 
     /// Handles a run of messages from `bytes`, and the frame that ends the run. Returns how many
@@ -56,7 +58,10 @@ impl Protocol {
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
     ) -> (usize, Stop) {
-        if self.dropped_last && *handled < bytes.len() {
+        if self.dropped_last
+            && *handled < bytes.len()
+            && !Frame::starts_guaranteed(&bytes[*handled..])
+        {
             Frame::set_discard_indication(&mut bytes[*handled..]);
         }
         let logging_in = self.phase == Phase::LoggingIn;
@@ -77,15 +82,34 @@ impl Protocol {
             rest = &rest[len..];
             *handled += len;
             if frame.protocol() != FrameKind::MESSAGE {
-                break self.handle_control(now, frame);
+                match self.handle_control(now, frame) {
+                    Ok(None) if !self.dropped_last => continue,
+                    stop => break stop.map(|stop| stop.unwrap_or(Stop::Interrupted)),
+                }
             }
             if logging_in {
                 break Err(
                     DecodeError::Malformed("login: a message came before the response").into(),
                 );
             }
+            if Frame::starts_guaranteed(frame.as_bytes()) {
+                match self.handle_delivery((now, received_at), frame, wire, dispatch) {
+                    Ok(Handled::Delivered) if !self.dropped_last => messages += 1,
+                    Ok(Handled::Delivered) => {
+                        self.shared.counters.messages_received.add(1);
+                        break Ok(Stop::Interrupted);
+                    }
+                    Ok(Handled::Skipped) => break Ok(Stop::Interrupted),
+                    Ok(Handled::Left(stop)) => {
+                        *handled -= len;
+                        break Ok(stop);
+                    }
+                    Err(cause) => break Err(cause),
+                }
+                continue;
+            }
             let message = match MessageView::parse(frame) {
-                Ok(view) => Message { view, received_at },
+                Ok(view) => Message::new(view, received_at),
                 Err(DecodeError::Rejection) => break self.handle_rejection(frame),
                 Err(error) if error.spoils_only_the_message() => {
                     self.note_drop(DropReason::Undecodable(error));
@@ -185,20 +209,25 @@ impl Protocol {
         Some(outcome)
     }
 
-    #[cold]
-    fn handle_control(&mut self, now: Nanos, frame: Frame<'_>) -> Result<Stop, Cause> {
+    /// Returns `None` if the run of messages can go on.
+    #[inline(never)]
+    fn handle_control(&mut self, now: Nanos, frame: Frame<'_>) -> Result<Option<Stop>, Cause> {
         match frame.protocol() {
+            FrameKind::ASSURED_CTRL | FrameKind::ASSURED_CTRL_PASS_THROUGH => {
+                let is_plain_ack = self.handle_assured(now, frame)?;
+                return Ok((!is_plain_ack).then_some(Stop::Interrupted));
+            }
             FrameKind::KEEPALIVE => self.liveness.note_answer(),
             FrameKind::LOGIN => self.handle_login_response(now, frame)?,
             FrameKind::SUBSCRIPTION => self.handle_subscription_response(now, frame)?,
             // Like the vendor's client, skip protocols that mean nothing to us.
             _ => {}
         }
-        Ok(Stop::Interrupted)
+        Ok(Some(Stop::Interrupted))
     }
 
     #[cold]
-    fn handle_rejection(&mut self, frame: Frame<'_>) -> Result<Stop, Cause> {
+    pub(super) fn handle_rejection(&mut self, frame: Frame<'_>) -> Result<Stop, Cause> {
         let Rejection { response, topic } = Rejection::parse(frame)?;
         self.shared.counters.rejected.add(1);
         self.report.rejected += 1;

@@ -51,6 +51,11 @@ impl Liveness {
         self.mark = Some((self.outstanding, sent));
     }
 
+    /// Whether the keepalive of [`note_last_ask`](Self::note_last_ask) is still unanswered.
+    pub(super) fn awaits_last_answer(&self) -> bool {
+        self.mark.is_some()
+    }
+
     /// Ends the connection, and returns how many of the `sent` messages were left in doubt.
     pub(super) fn stop(&mut self, sent: u64) -> u64 {
         let unconfirmed = self.unconfirmed(sent);

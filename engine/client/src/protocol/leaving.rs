@@ -66,14 +66,20 @@ impl Protocol {
         });
         leaving.for_good |= for_good;
         leaving.answers.push(answer);
+        self.wind_down_guaranteed(for_good);
     }
 
     /// Returns the number of frames that it queued.
     #[cold]
     pub(super) fn continue_leaving(&mut self, now: Nanos) -> usize {
         let all_written = self.outbound.direct.is_empty()
-            && self.send_ring.position() == self.send_ring.claimed();
-        let all_confirmed = self.liveness.unconfirmed(self.outbound.direct.sent()) == 0;
+            && self.send_ring.position() == self.send_ring.claimed()
+            && self.has_wound_down();
+        let has_asked = (self.leaving.as_ref()).is_some_and(|it| it.stage != Stage::Sending);
+        let acks_are_read =
+            !self.has_unconfirmed_acks() || has_asked && !self.liveness.awaits_last_answer();
+        let all_confirmed =
+            acks_are_read && self.liveness.unconfirmed(self.outbound.direct.sent()) == 0;
         if self.phase == Phase::Down || (all_written && all_confirmed) {
             self.finish_leaving();
         } else if all_written
@@ -107,11 +113,21 @@ impl Protocol {
         }
     }
 
+    /// Ends the session for good, with no time to send anything more.
+    pub(super) fn leave_abruptly(&mut self) {
+        self.leaving.get_or_insert_default().for_good = true;
+        self.finish_leaving();
+    }
+
     pub(super) fn finish_leaving(&mut self) {
         let leaving = self.leaving.take().unwrap_or_default();
         self.hang_up();
         self.go_down(Error::NotConnected);
         self.report.unsent += self.outbound.direct.discard() + self.discard_send_ring();
+        self.report_kept_messages();
+        if leaving.for_good && !self.finished {
+            self.end_guaranteed();
+        }
         let report = mem::take(&mut self.report);
         if !report.is_clean() {
             log::warn!(

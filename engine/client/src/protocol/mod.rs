@@ -11,9 +11,11 @@
 //! ```
 
 mod connection;
-mod direct_lane;
+mod copies;
+mod guaranteed;
 mod inbound;
 mod keepalive;
+mod lane;
 mod leaving;
 mod login;
 mod outbound;
@@ -29,17 +31,21 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use smallvec::SmallVec;
 use spinwire_codec::{Capabilities, Keepalive};
 use spinwire_runtime::Nanos;
-use spinwire_runtime::ring::Consumer;
+use spinwire_runtime::ring::{Consumer, SharedProducer};
 
-pub(crate) use self::direct_lane::DirectLane;
+use self::guaranteed::Guaranteed;
+pub(crate) use self::guaranteed::{NewFlow, Request};
 pub(crate) use self::inbound::Stop;
 use self::keepalive::{Liveness, Verdict};
+pub(crate) use self::lane::Lane;
 use self::leaving::Leaving;
 pub(crate) use self::login::generate_client_name;
 pub(crate) use self::outbound::{Outbound, Wire};
 use self::redial::Redial;
 pub use self::request_slots::RequestId;
-pub(crate) use self::request_slots::{MAX_REQUESTS, RequestSlots, Started};
+pub(crate) use self::request_slots::{
+    MAX_REQUESTS, Outcome as MailboxOutcome, RequestSlots, Started,
+};
 use self::requests::Requests;
 use self::subscriptions::Subscriptions;
 pub(crate) use self::subscriptions::{SubscriptionChange, confirmation_time};
@@ -89,6 +95,7 @@ pub(crate) struct Protocol {
     inbox_initial: u8,
     subscriptions: Subscriptions,
     requests: Requests,
+    guaranteed: Guaranteed,
     connect_answers: SmallVec<[Answer<Result<(), Error>>; 1]>,
     leaving: Option<Leaving>,
     /// What has gone astray since the last report.
@@ -102,12 +109,15 @@ impl Protocol {
     pub(crate) fn new(
         shared: Arc<Shared>,
         send_ring: Consumer,
+        guaranteed_ring: (SharedProducer, Consumer),
+        recovered: u64,
         queue: DispatchQueue,
         seed: u64,
     ) -> Self {
         let config = &shared.config;
         Self {
-            outbound: Outbound::new(config.transmit_buffer_size),
+            outbound: Outbound::new(config.transmit_buffer_size, guaranteed_ring.0),
+            guaranteed: Guaranteed::new(guaranteed_ring.1, recovered, config, seed),
             queue,
             send_ring,
             phase: Phase::Down,
@@ -160,6 +170,7 @@ impl Protocol {
             .min(self.liveness.deadline())
             .min(self.subscriptions.deadline())
             .min(self.requests.deadline())
+            .min(self.guaranteed.deadline())
             .min(leaving)
     }
 
@@ -174,6 +185,7 @@ impl Protocol {
             || self.shared.send_progress.flushed.load(Relaxed) != self.send_ring.position()
             || !self.shared.commands.is_empty()
             || self.shared.requests.has_started()
+            || self.has_guaranteed_work()
             || self.leaving.is_some()
             || !self.is_up()
             || self.link_request.is_some()
@@ -198,6 +210,13 @@ impl Protocol {
         match command {
             Command::Connect(answer) => self.connect(now, answer),
             Command::Subscriptions(change) => self.change_subscriptions(now, change),
+            Command::Bind(flow, answer) => self.bind_flow(now, flow, answer),
+            Command::Unbind(flow, answer) => self.unbind_flow(&flow, answer),
+            Command::Manage(request, answer) => self.manage(now, request, answer),
+            Command::OpenTransacted(link, ring, answer) => {
+                self.open_transacted(now, link, ring, answer)
+            }
+            Command::CloseTransacted(id) => self.close_transacted(id),
             Command::Disconnect { for_good, report } => self.start_leaving(now, for_good, report),
         }
     }
@@ -213,9 +232,10 @@ impl Protocol {
         moved
     }
 
-    /// Writes what is waiting, as far as `wire` takes it. Returns the number of writes.
+    /// Writes what is waiting, as far as `wire` takes it. Returns the work done.
     #[inline]
     pub(crate) fn poll_transmit(&mut self, now: Nanos, wire: &mut impl Wire) -> usize {
+        let queued = self.queue_guaranteed(|| now);
         let writes = self.outbound.write(wire, &self.shared.counters);
         let flushed = &self.shared.send_progress.flushed;
         let position = self.send_ring.position();
@@ -231,9 +251,9 @@ impl Protocol {
             self.drain_send_ring();
         }
         if self.leaving.is_some() {
-            return writes + self.continue_leaving(now);
+            return queued + writes + self.continue_leaving(now);
         }
-        writes
+        queued + writes
     }
 
     /// Acts on the deadlines that have passed. `listening` is false while the application's own
@@ -256,6 +276,9 @@ impl Protocol {
                 Verdict::Dead(silence) => self.handle_loss(now, Cause::Silent(silence)),
             }
         }
+        if now >= self.guaranteed.deadline() {
+            self.handle_guaranteed_timeout(now, listening);
+        }
         if now >= self.phase_deadline {
             self.handle_phase_timeout(now);
         }
@@ -264,6 +287,7 @@ impl Protocol {
 
     fn set_accepting(&mut self, accepting: bool) {
         self.send_ring.set_closed(!accepting);
+        self.set_accepting_guaranteed(accepting);
         self.outbound.direct.set_accepting(accepting);
     }
 }
@@ -272,7 +296,11 @@ impl Protocol {
 impl Drop for Protocol {
     fn drop(&mut self) {
         if !self.finished {
-            self.finish_leaving();
+            self.leave_abruptly();
+        }
+        // So that no flow or transaction is left waiting to be taken up.
+        while let Some(command) = self.shared.commands.pop() {
+            self.handle_command(Nanos::NEVER, command);
         }
         self.shared.set_state(State::Closed);
     }

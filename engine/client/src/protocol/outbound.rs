@@ -1,15 +1,21 @@
-//! The lanes that share the connection. Control frames go first, at the next frame boundary.
+//! The lanes that share the connection. Control frames go first, at the next frame boundary. Of the
+//! other two, one that the wire has cut short goes on until it is empty, and then yields.
 
 use std::io::IoSlice;
 use std::ops::Range;
 
 use spinwire_codec::ControlFrame;
+use spinwire_codec::assured::{AssuredCtrl, Message, Version};
+use spinwire_runtime::ring::SharedProducer;
 
-use super::DirectLane;
+use super::Lane;
 use crate::counters::LiveCounters;
 
-/// Enough for keepalives never to allocate. Restoring many subscriptions grows it for a while.
-const CONTROL_CAPACITY: usize = 4096;
+/// Enough for keepalives and acks never to allocate. Restoring many subscriptions grows it for a while.
+const CONTROL_CAPACITY: usize = 16 << 10;
+
+/// More than the longest ack, and a keepalive after it.
+const ACK_ROOM: usize = 2 << 10;
 
 /// The sending side of a connection. A broken one takes nothing; the driver reports the failure.
 pub(crate) trait Wire {
@@ -21,18 +27,26 @@ pub(crate) trait Wire {
 }
 
 pub(crate) struct Outbound {
-    pub(crate) direct: DirectLane,
+    pub(crate) direct: Lane,
     /// Direct messages wait until the session is up.
     direct_open: bool,
+    /// Guaranteed messages as framed for this connection, and the commits that follow them.
+    pub(super) guaranteed: Lane,
+    /// Where the reactor's own thread puts guaranteed messages.
+    pub(crate) guaranteed_ring: SharedProducer,
+    pub(super) version: Version,
     control: Vec<u8>,
     control_written: usize,
     bytes_written: u64,
 }
 
 impl Outbound {
-    pub(super) fn new(direct_capacity: usize) -> Self {
+    pub(super) fn new(lane_capacity: usize, guaranteed_ring: SharedProducer) -> Self {
         Self {
-            direct: DirectLane::new(direct_capacity),
+            direct: Lane::new(lane_capacity),
+            guaranteed: Lane::new(lane_capacity),
+            guaranteed_ring,
+            version: Version::V4,
             direct_open: false,
             control: Vec::with_capacity(CONTROL_CAPACITY),
             control_written: 0,
@@ -43,6 +57,21 @@ impl Outbound {
     pub(super) fn push_control(&mut self, frame: &impl ControlFrame) {
         let appended = frame.append_to(&mut self.control);
         appended.expect("settings and filters are checked when they are given");
+    }
+
+    pub(super) fn push_assured(&mut self, tag: Option<u32>, message: Message<'_>) {
+        let version = self.version;
+        self.push_control(&AssuredCtrl {
+            version,
+            tag,
+            message,
+        });
+    }
+
+    /// Acks wait where they can still be merged, instead of piling up behind a full socket.
+    #[inline]
+    pub(super) fn has_room_for_ack(&self) -> bool {
+        self.control.len() + ACK_ROOM <= CONTROL_CAPACITY
     }
 
     #[inline]
@@ -58,10 +87,11 @@ impl Outbound {
         self.direct_open = true;
     }
 
-    /// Control frames belong to one connection. Direct messages not yet begun wait for the next.
+    /// Control and guaranteed frames belong to one connection. Direct messages not yet begun wait for the next.
     pub(super) fn reset_for_new_connection(&mut self, counters: &LiveCounters) {
         self.direct_open = false;
         self.clear_control();
+        self.guaranteed.discard();
         self.direct.abandon_partial_frame();
         counters.messages_sent.set(self.direct.sent());
     }
@@ -80,8 +110,8 @@ impl Outbound {
         counters: &LiveCounters,
     ) -> usize {
         let mut writes = 0;
-        if self.has_control() {
-            writes = self.write_control(wire, counters);
+        if self.has_control() || !self.guaranteed.is_empty() {
+            writes = self.write_ahead_of_direct(wire, counters);
         }
         if self.may_write_direct() && !self.direct.is_empty() {
             let len = wire.write(self.direct.unwritten());
@@ -90,17 +120,46 @@ impl Outbound {
         writes
     }
 
-    #[inline]
-    fn may_write_direct(&self) -> bool {
-        self.direct_open && !self.has_control()
+    #[inline(never)]
+    fn write_ahead_of_direct(
+        &mut self,
+        wire: &mut (impl Wire + ?Sized),
+        counters: &LiveCounters,
+    ) -> usize {
+        let mut writes = 0;
+        if self.has_control() {
+            writes = self.write_control(wire, counters);
+        }
+        if self.has_control() || self.guaranteed.is_empty() {
+            return writes;
+        }
+        if self.direct_open && self.direct.is_begun() && !self.guaranteed.is_begun() {
+            let len = wire.write(self.direct.unwritten());
+            writes += self.note_direct_write(len, counters);
+            if !self.direct.is_empty() {
+                return writes;
+            }
+        }
+        let len = wire.write(self.guaranteed.unwritten());
+        self.guaranteed.advance(len);
+        writes + self.note_write(len, counters)
     }
 
-    #[cold]
+    #[inline]
+    fn may_write_direct(&self) -> bool {
+        self.direct_open && !self.has_control() && self.guaranteed.is_empty()
+    }
+
     fn write_control(&mut self, wire: &mut (impl Wire + ?Sized), counters: &LiveCounters) -> usize {
         let mut writes = 0;
-        if let rest @ [_, ..] = self.direct.rest_of_frame() {
+        let lane = match self.guaranteed.is_begun() {
+            true => &mut self.guaranteed,
+            false => &mut self.direct,
+        };
+        if let rest @ [_, ..] = lane.rest_of_frame() {
             let (needed, len) = (rest.len(), wire.write(rest));
-            writes = self.note_direct_write(len, counters);
+            lane.advance(len);
+            writes = self.note_write(len, counters);
             if len < needed {
                 return writes;
             }

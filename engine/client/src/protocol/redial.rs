@@ -123,10 +123,7 @@ impl Redial {
 
     /// Between half of the current delay and all of it, so that clients do not return in step.
     fn pause(&mut self, config: &Config) -> Next {
-        let doubled = config
-            .reconnect_delay
-            .saturating_mul(2_u32.saturating_pow(self.pauses));
-        let half = doubled.min(config.reconnect_max_delay) / 2;
+        let half = config.back_off(self.pauses) / 2;
         self.pauses = self.pauses.saturating_add(1);
         Next::TryAfter(half.saturating_add(half.mul_f64(self.random.f64())))
     }

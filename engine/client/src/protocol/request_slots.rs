@@ -12,7 +12,7 @@ use crossbeam_queue::ArrayQueue;
 use spinwire_codec::MessageView;
 use spinwire_runtime::Nanos;
 
-use crate::{OwnedMessage, RequestError};
+use crate::{Error, OwnedMessage};
 
 const SLOT_BITS: u32 = 16;
 pub(crate) const MAX_REQUESTS: usize = 1 << SLOT_BITS;
@@ -62,7 +62,8 @@ pub(crate) struct Started {
     pub(crate) blocking: bool,
 }
 
-type Outcome = Result<OwnedMessage, RequestError>;
+/// A request's reply, or nothing for a guaranteed message that has been acknowledged.
+pub(crate) type Outcome = Result<Option<OwnedMessage>, Error>;
 
 #[derive(Default)]
 enum Letter {
@@ -126,13 +127,16 @@ impl RequestSlots {
         self.has_started().then(|| self.started.pop())?
     }
 
-    pub(super) fn post(&self, id: RequestId, outcome: Outcome) {
+    /// Returns whether anyone still waits for it.
+    pub(super) fn post(&self, id: RequestId, outcome: Outcome) -> bool {
         let mut letter = self.letter(id);
         if let Letter::Abandoned = mem::take(&mut *letter) {
-            return self.release(id);
+            self.release(id);
+            return false;
         }
         *letter = Letter::Outcome(outcome);
         self.mailboxes[id.slot()].filled.store(true, Release);
+        true
     }
 
     pub(crate) fn has_outcome(&self, id: RequestId) -> bool {

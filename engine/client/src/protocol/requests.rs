@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
 use spinwire_runtime::Nanos;
 
+use super::copies::Copies;
 use super::{RequestId, Started};
 use crate::dispatch::{DispatchQueue, Outcome};
 use crate::shared::Shared;
@@ -18,7 +18,7 @@ pub(super) struct Requests {
     in_flight: usize,
     /// No later than the first deadline in the table.
     earliest: Nanos,
-    reply_buffers: ReplyBuffers,
+    reply_buffers: Copies,
 }
 
 impl Requests {
@@ -27,7 +27,7 @@ impl Requests {
             by_slot: vec![None; capacity].into(),
             in_flight: 0,
             earliest: Nanos::NEVER,
-            reply_buffers: ReplyBuffers::default(),
+            reply_buffers: Copies::default(),
         }
     }
 
@@ -68,8 +68,9 @@ impl Requests {
         let reply = OwnedMessage {
             frame: self.reply_buffers.copy(reply.frame().as_bytes(), shared),
             received_at: reply.received_at,
+            delivered: None,
         };
-        shared.requests.post(id, Ok(reply));
+        shared.requests.post(id, Ok(Some(reply)));
         shared.reply_bell.ring();
     }
 
@@ -97,6 +98,19 @@ impl Requests {
         self.earliest = earliest.max(now + SCAN_INTERVAL);
     }
 
+    pub(super) fn fail_one(
+        &mut self,
+        id: RequestId,
+        error: RequestError,
+        shared: &Shared,
+        queue: &mut DispatchQueue,
+    ) {
+        self.adopt_started(shared);
+        if self.is_blocking(id).is_some() {
+            self.fail(id.slot(), error, shared, queue);
+        }
+    }
+
     pub(super) fn fail_all(
         &mut self,
         error: RequestError,
@@ -118,7 +132,7 @@ impl Requests {
     ) {
         match self.remove(slot) {
             Some(request) if request.blocking => {
-                shared.requests.post(request.id, Err(error));
+                shared.requests.post(request.id, Err(error.into()));
                 shared.reply_bell.ring();
             }
             Some(request) => queue.push_failure(request.id, error),
@@ -133,35 +147,5 @@ impl Requests {
             self.earliest = Nanos::NEVER;
         }
         Some(request)
-    }
-}
-
-/// Memory for the replies that blocking requests return. A buffer is used again once the replies
-/// cut from it have been dropped, so only replies that are kept cost an allocation.
-#[derive(Default)]
-struct ReplyBuffers(Vec<BytesMut>);
-
-impl ReplyBuffers {
-    const MIN_LEN: usize = 4096;
-    const MAX_BUFFERS: usize = 16;
-
-    fn copy(&mut self, frame: &[u8], shared: &Shared) -> Bytes {
-        if frame.len() > shared.config.receive_buffer_size {
-            return Bytes::copy_from_slice(frame);
-        }
-        let reusable = self
-            .0
-            .iter_mut()
-            .position(|buffer| buffer.try_reclaim(frame.len()));
-        let index = reusable.unwrap_or_else(|| {
-            if self.0.len() == Self::MAX_BUFFERS {
-                self.0.remove(0);
-            }
-            let len = frame.len().next_power_of_two().max(Self::MIN_LEN);
-            self.0.push(BytesMut::with_capacity(len));
-            self.0.len() - 1
-        });
-        self.0[index].extend_from_slice(frame);
-        self.0[index].split().freeze()
     }
 }

@@ -55,7 +55,8 @@ impl Subscriptions {
         self.pending.deadline()
     }
 
-    fn next_tag(&mut self) -> u32 {
+    /// Every request of the session draws on these.
+    pub(super) fn next_tag(&mut self) -> u32 {
         self.last_tag = self.last_tag % Subscription::MAX_TAG + 1;
         self.last_tag
     }
@@ -134,6 +135,8 @@ impl Protocol {
                 if let Some(pending) = self.subscriptions.pending.remove(tag) {
                     let result = verdict(response, &pending.filter);
                     self.conclude(pending, result);
+                } else {
+                    self.handle_errand_response(now, Some(tag), response);
                 }
             }
             None => {
@@ -206,12 +209,13 @@ impl Protocol {
 }
 
 /// Adding what is there and removing what is not both leave things as the caller wants them.
+pub(super) fn is_as_asked(refusal: &BrokerError) -> bool {
+    refusal.says(ALREADY_SUBSCRIBED) || refusal.says("subscription not found")
+}
+
 fn verdict(response: Response<'_>, filter: &str) -> Result<(), Error> {
     let refusal = BrokerError::new(response);
-    if response.is_ok()
-        || refusal.says(ALREADY_SUBSCRIBED)
-        || refusal.says("subscription not found")
-    {
+    if response.is_ok() || is_as_asked(&refusal) {
         return Ok(());
     }
     Err(Error::Subscription {

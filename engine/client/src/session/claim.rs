@@ -8,7 +8,7 @@ use spinwire_runtime::ring::{self, NoRoom, SharedProducer};
 use spinwire_runtime::{Spill, Waker};
 
 use crate::SendError;
-use crate::protocol::{DirectLane, Outbound, Wire};
+use crate::protocol::{Lane, Outbound, Wire};
 use crate::shared::Shared;
 
 /// A message whose payload is being written in place. Dropping it sends nothing.
@@ -42,7 +42,7 @@ impl fmt::Debug for Claim<'_> {
 }
 
 pub(crate) enum Slot<'a> {
-    Lane(&'a mut DirectLane, usize),
+    Lane(&'a mut Lane, usize),
     Ring(ring::Claim<'a>, WakeAfter<'a>),
 }
 
@@ -129,7 +129,7 @@ pub(super) fn make_room_in_lane(
 }
 
 #[cold]
-fn claim_spilled<'a>(
+pub(super) fn claim_spilled<'a>(
     ring: &'a mut SharedProducer,
     shared: &Shared,
     len: usize,
@@ -153,7 +153,7 @@ fn spill(shared: &Shared, len: usize, limit: usize) -> Result<Spill, SendError> 
 }
 
 #[inline]
-fn refusal(no_room: NoRoom) -> SendError {
+pub(super) fn refusal(no_room: NoRoom) -> SendError {
     match no_room {
         NoRoom::Closed => SendError::NotConnected,
         NoRoom::Full | NoRoom::TooLarge => SendError::BackPressured,

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use spinwire_runtime::ring::SharedProducer;
+
 use super::claim::{Slot, lane_has_room, make_room_in_lane};
 use super::{Detached, Outlet, Session};
 use crate::SendError;
@@ -56,6 +58,25 @@ impl<'h> Outlet for Handling<'h> {
                 Ok(Slot::in_lane(outbound, len))
             }
         }
+    }
+
+    #[inline(always)]
+    fn guaranteed_ring(&mut self) -> &mut SharedProducer {
+        match &mut self.0 {
+            Thread::Receiver(detached) => detached.guaranteed_ring(),
+            Thread::Reactor(outbound, _) => &mut outbound.guaranteed_ring,
+        }
+    }
+
+    #[inline(always)]
+    fn wake_reactor(&self, shared: &Shared) {
+        if let Thread::Receiver(detached) = &self.0 {
+            detached.wake_reactor(shared);
+        }
+    }
+
+    fn dispatches(&self) -> bool {
+        true
     }
 
     fn begin_flush(&mut self, shared: &Shared) -> u64 {

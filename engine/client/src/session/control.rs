@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use spinwire_codec::Filter;
 use spinwire_codec::SubscriptionAction::{self, Add, Remove};
 use spinwire_runtime::Nanos;
 
 use super::{Mode, Outlet, Session};
 use crate::dispatch::Route;
+use crate::error::check_filter;
 use crate::protocol::{SubscriptionChange, confirmation_time};
 use crate::shared::{Answer, Command, Shared};
 use crate::{CloseReport, Context, Error, Message, State};
@@ -63,8 +63,8 @@ impl<M: Mode> Session<M> {
         self.start_change(change(Remove, [filter], None)?)
     }
 
-    /// Sends what is queued, within `close_timeout`, and goes [down](State::Down). Subscriptions are
-    /// remembered for [`reconnect`](Self::reconnect).
+    /// Sends what is queued, within `close_timeout`, and goes [down](State::Down). Subscriptions,
+    /// flows and unacknowledged guaranteed messages are kept for [`reconnect`](Self::reconnect).
     pub fn disconnect(&mut self) -> Result<CloseReport, Error> {
         leave(&mut self.mode, &self.shared, false)
     }
@@ -81,11 +81,7 @@ impl<M: Mode> Session<M> {
     }
 
     fn start_change(&mut self, change: SubscriptionChange) -> Result<(), Error> {
-        if self.state() == State::Closed {
-            return Err(Error::NotConnected);
-        }
-        self.shared.send_command(Command::Subscriptions(change));
-        Ok(())
+        self.shared.start(Command::Subscriptions(change))
     }
 
     fn change_and_wait(&mut self, change: SubscriptionChange) -> Result<(), Error> {
@@ -102,13 +98,7 @@ fn change(
     filters: impl IntoIterator<Item: AsRef<str>>,
     route: Route,
 ) -> Result<SubscriptionChange, Error> {
-    let check = |filter: &str| match Filter::parse(filter) {
-        Ok(_) => Ok(filter.to_owned()),
-        Err(reason) => Err(Error::Filter {
-            filter: filter.into(),
-            reason,
-        }),
-    };
+    let check = |filter: &str| check_filter(filter).map(|()| filter.to_owned());
     Ok(SubscriptionChange {
         action,
         filters: filters
@@ -131,7 +121,7 @@ pub(super) fn leave(
 }
 
 /// Sends a command and waits for its answer, which the reactor gives within `limit`.
-fn ask<T: Clone>(
+pub(super) fn ask<T: Clone>(
     mode: &mut impl Outlet,
     shared: &Shared,
     limit: Duration,

@@ -9,13 +9,14 @@ use spinwire_runtime::ring::SharedProducer;
 use super::claim::Slot;
 use super::control::{REACTOR_SLACK, leave};
 use super::{Context, Outlet, Session};
+use crate::driver::SendRings;
 use crate::shared::{Answer, Command, Shared};
 use crate::{CloseReport, Config, Error, Reactor, Receiver, SendError, State};
 
 /// The mode of a [`Session`] that hands its sends to a reactor on another thread.
 #[derive(Clone, Debug)]
 pub struct Detached {
-    ring: SharedProducer,
+    rings: SendRings,
     /// Absent on the handles of an inline session, which closes when its owner drops it.
     _lifeline: Option<Arc<Lifeline>>,
 }
@@ -42,22 +43,22 @@ impl Session<Detached> {
     }
 
     /// A handle that keeps the session open.
-    pub(crate) fn owning(shared: &Arc<Shared>, ring: SharedProducer, reactor: Reactor) -> Self {
+    pub(crate) fn owning(shared: &Arc<Shared>, rings: SendRings, reactor: Reactor) -> Self {
         let lifeline = Lifeline {
-            session: Self::borrowing(shared, ring.clone()),
+            session: Self::borrowing(shared, rings.clone()),
             _reactor: reactor,
         };
-        let mut session = Self::borrowing(shared, ring);
+        let mut session = Self::borrowing(shared, rings);
         session.mode._lifeline = Some(Arc::new(lifeline));
         session
     }
 
     /// A handle that does not.
-    pub(super) fn borrowing(shared: &Arc<Shared>, ring: SharedProducer) -> Self {
+    pub(crate) fn borrowing(shared: &Arc<Shared>, rings: SendRings) -> Self {
         Self {
             shared: Arc::clone(shared),
             mode: Detached {
-                ring,
+                rings,
                 _lifeline: None,
             },
         }
@@ -94,11 +95,25 @@ impl Outlet for Detached {
 
     #[inline(always)]
     fn slot<'a>(&'a mut self, shared: &'a Shared, len: usize) -> Result<Slot<'a>, SendError> {
-        Slot::in_ring(&mut self.ring, shared, len)
+        Slot::in_ring(&mut self.rings.direct, shared, len)
+    }
+
+    #[inline(always)]
+    fn guaranteed_ring(&mut self) -> &mut SharedProducer {
+        &mut self.rings.guaranteed
+    }
+
+    #[inline(always)]
+    fn wake_reactor(&self, shared: &Shared) {
+        shared.waker.wake();
+    }
+
+    fn dispatches(&self) -> bool {
+        false
     }
 
     fn begin_flush(&mut self, _: &Shared) -> u64 {
-        self.ring.claimed()
+        self.rings.direct.claimed()
     }
 
     fn is_flushed(&self, shared: &Shared, mark: u64) -> bool {

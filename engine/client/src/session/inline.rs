@@ -13,7 +13,7 @@ use super::claim::{Slot, lane_has_room, make_room_in_lane};
 use super::control::leave;
 use super::{Outlet, Session, ToDestination};
 use crate::dispatch::{Dispatch, Enqueue, Handle, Hold, Inbox, OnMessage};
-use crate::driver::{Driver, ReactorId};
+use crate::driver::{Driver, ReactorId, SendRings, Transport};
 use crate::shared::Shared;
 use crate::{CloseReport, Config, Context, Error, Handler, Message, Receiver, SendError, State};
 
@@ -42,7 +42,7 @@ pub struct Inline {
     reactor: Reactor,
     /// Holds events, and messages read while a call was waiting. `None` once dispatch is detached.
     inbox: Option<Inbox>,
-    send_ring: SharedProducer,
+    send_rings: SendRings,
 }
 
 impl Session<Inline> {
@@ -67,7 +67,7 @@ impl Session<Inline> {
                 driver,
                 reactor,
                 inbox: Some(ends.inbox),
-                send_ring: ends.send_ring,
+                send_rings: ends.send_rings,
             },
         };
         session.reconnect().map(|()| session)
@@ -138,7 +138,7 @@ impl Session<Inline> {
 
     /// A handle through which other threads send. Their messages leave when this session is polled.
     pub fn detach_sends(&self) -> Session {
-        Session::borrowing(&self.shared, self.mode.send_ring.clone())
+        Session::borrowing(&self.shared, self.mode.send_rings.clone())
     }
 
     /// Moves dispatch to whichever thread polls the receiver, which can be taken only once. From then
@@ -151,6 +151,17 @@ impl Session<Inline> {
     /// the same, and logs the report if it is not clean.
     pub fn close(mut self) -> Result<CloseReport, Error> {
         leave(&mut self.mode, &self.shared, true)
+    }
+
+    /// As [`close`](Self::close), and then gives `handler` all that has not been polled, such as the
+    /// last outcomes of guaranteed messages.
+    pub fn close_with(
+        mut self,
+        handler: &mut (impl Handler + ?Sized),
+    ) -> Result<CloseReport, Error> {
+        let report = leave(&mut self.mode, &self.shared, true);
+        while self.poll_with(handler) > 0 {}
+        report
     }
 }
 
@@ -209,6 +220,18 @@ impl Outlet for Inline {
         Ok(Slot::in_lane(&mut self.driver.protocol.outbound, len))
     }
 
+    #[inline(always)]
+    fn guaranteed_ring(&mut self) -> &mut SharedProducer {
+        &mut self.send_rings.guaranteed
+    }
+
+    #[inline(always)]
+    fn wake_reactor(&self, _: &Shared) {}
+
+    fn dispatches(&self) -> bool {
+        self.inbox.is_some()
+    }
+
     fn send_by_reference(&mut self, frame_len: usize, gap: Range<usize>, payload: &[u8]) {
         let turn = self.reactor.turn(Nanos::default());
         let Driver { protocol, link, .. } = &mut self.driver;
@@ -226,6 +249,7 @@ impl Outlet for Inline {
     fn begin_flush(&mut self, shared: &Shared) -> u64 {
         let turn = self.reactor.turn(Nanos::default());
         let Driver { protocol, link, .. } = &mut self.driver;
+        protocol.queue_guaranteed(Nanos::now);
         protocol
             .outbound
             .write(&mut link.wire(&turn), &shared.counters);

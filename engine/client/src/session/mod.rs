@@ -5,14 +5,19 @@ mod context;
 mod control;
 mod destination;
 mod detached;
+mod flows;
+mod guaranteed;
 mod inline;
+mod keep;
 mod publish;
 mod request;
+mod transacted;
 
 use std::fmt;
 use std::ops::{Deref, Range};
 
 use spinwire_codec::PreparedDestination;
+use spinwire_runtime::ring::SharedProducer;
 use spinwire_runtime::{Doorbell, Nanos};
 
 pub use self::claim::Claim;
@@ -21,6 +26,8 @@ pub use self::context::{Context, Handling};
 pub use self::destination::ToDestination;
 pub use self::detached::Detached;
 pub use self::inline::{Inline, InlineSession};
+pub(crate) use self::keep::largest_record;
+pub use self::transacted::TransactedSession;
 use crate::shared::Shared;
 use crate::{Counters, SendError, State};
 
@@ -58,6 +65,15 @@ pub(crate) trait Outlet: Sized {
 
     /// The place for a frame of `len` bytes.
     fn slot<'a>(&'a mut self, shared: &'a Shared, len: usize) -> Result<Slot<'a>, SendError>;
+
+    /// The ring that keeps the session's guaranteed messages.
+    fn guaranteed_ring(&mut self) -> &mut SharedProducer;
+
+    /// Has the reactor look at what this thread has put in a ring.
+    fn wake_reactor(&self, shared: &Shared);
+
+    /// Whether this is the thread that runs the handlers, and so cannot wait for them.
+    fn dispatches(&self) -> bool;
 
     /// Fills the `gap` in the frame just committed, without copying what can be written at once.
     fn send_by_reference(&mut self, _frame_len: usize, _gap: Range<usize>, _payload: &[u8]) {

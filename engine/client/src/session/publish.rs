@@ -1,11 +1,9 @@
 //! Publishing direct messages.
 
-use std::sync::atomic::Ordering::Acquire;
-
 use spinwire_codec::{CheckedDestination, Encoder, Outgoing, Payload, Stamps};
 use spinwire_runtime::Nanos;
 
-use super::{Claim, Mode, Session, ToDestination};
+use super::{Claim, Mode, Outlet, Session, ToDestination};
 use crate::message::Timestamp;
 use crate::shared::Shared;
 use crate::{Error, SendError, State};
@@ -24,7 +22,7 @@ pub(super) enum Patience {
 }
 
 /// A wait for room that is under way.
-struct Waiting {
+pub(super) struct Waiting {
     deadline: Nanos,
     /// The reactor's progress as of just before the last attempt.
     epoch: u64,
@@ -95,7 +93,8 @@ impl<M: Mode> Session<M> {
         self.claim(to, message, len)
     }
 
-    /// Waits up to `send_timeout` until all that this handle has sent is written to the socket.
+    /// Waits up to `send_timeout` until the direct messages that this handle has sent are written
+    /// to the socket. For guaranteed ones, see [`await_outcomes`](Self::await_outcomes).
     #[inline]
     pub fn flush(&mut self) -> Result<(), Error> {
         let mark = self.mode.begin_flush(&self.shared);
@@ -171,7 +170,7 @@ impl<M: Mode> Session<M> {
 
 /// If not, a send is compiled with constant stamps, which halves the cost of a bare message.
 #[inline(always)]
-fn needs_stamps(shared: &Shared, message: &Outgoing<'_>) -> bool {
+pub(super) fn needs_stamps(shared: &Shared, message: &Outgoing<'_>) -> bool {
     shared.generates_headers || message.has_transport_context()
 }
 
@@ -249,8 +248,8 @@ pub(super) fn send<'a, M: Mode>(
 
 /// Returns when another attempt is worth making, or with the final refusal.
 #[cold]
-fn await_room<M: Mode>(
-    mode: &mut M,
+pub(super) fn await_room(
+    mode: &mut impl Outlet,
     shared: &Shared,
     refusal: SendError,
     patience: Patience,
@@ -259,11 +258,12 @@ fn await_room<M: Mode>(
     if waiting.is_none() {
         count_refusal(shared, refusal);
     }
-    if refusal != SendError::BackPressured || patience == Patience::Refuse || !mode.may_wait(shared)
-    {
+    let may_pass = refusal == SendError::BackPressured
+        || refusal == SendError::TooManyOutcomes && !mode.dispatches();
+    if !may_pass || patience == Patience::Refuse || !mode.may_wait(shared) {
         return Err(refusal);
     }
-    let progress = || shared.send_progress.epoch.load(Acquire);
+    let progress = || shared.send_progress.epoch();
     let deadline = match waiting {
         // Room may have appeared before the progress was noted, so try again before waiting.
         None => match (Nanos::now() + shared.config.send_timeout, patience) {

@@ -7,10 +7,12 @@ use spinwire_runtime::Nanos;
 
 use super::control::REACTOR_SLACK;
 use super::destination::Check;
+use super::keep::{Keeping, keep};
 use super::publish::{Patience, send, stamps};
 use super::{Mode, Session, ToDestination};
-use crate::protocol::Started;
-use crate::{Error, OwnedMessage, RequestError, RequestId, SendError, State};
+use crate::outcomes::Reporting;
+use crate::protocol::{MailboxOutcome, Started};
+use crate::{Error, Flow, OwnedMessage, RequestError, RequestId, SendError, State};
 
 impl<M: Mode> Session<M> {
     /// Sends a request and waits for its reply. The session sets the message's reply-to destination
@@ -32,20 +34,57 @@ impl<M: Mode> Session<M> {
         message: impl Into<Outgoing<'a>>,
         timeout: Duration,
     ) -> Result<OwnedMessage, Error> {
+        self.request_and_wait(None, to, &message.into(), timeout)
+    }
+
+    /// As [`request`](Self::request), with guaranteed messages both ways. The reply comes through
+    /// `replies`, usually a flow on a [temporary queue](crate::Endpoint::temporary_queue), and is
+    /// acknowledged as it is handed over. A request that times out is still delivered.
+    pub fn request_guaranteed<'a>(
+        &mut self,
+        replies: &Flow,
+        to: impl ToDestination,
+        message: impl Into<Outgoing<'a>>,
+        timeout: Duration,
+    ) -> Result<OwnedMessage, Error> {
+        self.request_and_wait(Some(replies), to, &message.into(), timeout)
+    }
+
+    #[inline(always)]
+    fn request_and_wait(
+        &mut self,
+        replies: Option<&Flow>,
+        to: impl ToDestination,
+        message: &Outgoing<'_>,
+        timeout: Duration,
+    ) -> Result<OwnedMessage, Error> {
         if !self.mode.may_wait(&self.shared) {
             return Err(Error::WouldDeadlock);
         }
-        let Started { id, deadline, .. } = self.send_request(to, &message.into(), timeout, true)?;
+        let Started { id, deadline, .. } =
+            self.send_request(replies, to, message, timeout, true)?;
+        match self
+            .await_mailbox(id, deadline + REACTOR_SLACK)
+            .transpose()?
+            .flatten()
+        {
+            Some(reply) => Ok(reply),
+            None if self.state() == State::Closed => Err(RequestError::Disconnected.into()),
+            None => Err(RequestError::Timeout.into()),
+        }
+    }
+
+    /// Waits for what the reactor posts under `id`, which is given up either way.
+    pub(super) fn await_mailbox(
+        &mut self,
+        id: RequestId,
+        deadline: Nanos,
+    ) -> Option<MailboxOutcome> {
         let shared = &*self.shared;
         let is_closed = || shared.state() == State::Closed;
         let over = |_: &M| shared.requests.has_outcome(id) || is_closed();
-        self.mode
-            .wait_until(&shared.reply_bell, deadline + REACTOR_SLACK, over);
-        match shared.requests.collect(id) {
-            Some(outcome) => Ok(outcome?),
-            None if is_closed() => Err(RequestError::Disconnected.into()),
-            None => Err(RequestError::Timeout.into()),
-        }
+        self.mode.wait_until(&shared.reply_bell, deadline, over);
+        shared.requests.collect(id)
     }
 
     /// Sends a request without waiting, so that up to `max_requests` can be in flight. Its one
@@ -56,11 +95,25 @@ impl<M: Mode> Session<M> {
         message: impl Into<Outgoing<'a>>,
         timeout: Duration,
     ) -> Result<RequestId, SendError> {
-        let started = self.send_request(to, &message.into(), timeout, false)?;
+        let started = self.send_request(None, to, &message.into(), timeout, false)?;
         Ok(started.id)
     }
 
-    /// Answers `request`, waiting for room as [`publish`](Self::publish) does.
+    /// As [`start_request`](Self::start_request), with guaranteed messages both ways. The reply is
+    /// acknowledged as the ack mode of `replies` says.
+    pub fn start_guaranteed_request<'a>(
+        &mut self,
+        replies: &Flow,
+        to: impl ToDestination,
+        message: impl Into<Outgoing<'a>>,
+        timeout: Duration,
+    ) -> Result<RequestId, SendError> {
+        let started = self.send_request(Some(replies), to, &message.into(), timeout, false)?;
+        Ok(started.id)
+    }
+
+    /// Answers `request`, waiting for room as [`publish`](Self::publish) does. The reply to a
+    /// guaranteed request is guaranteed too, and its rejection is an [event](crate::Event::Rejected).
     pub fn reply<'a>(
         &mut self,
         request: &MessageView<'_>,
@@ -74,19 +127,17 @@ impl<M: Mode> Session<M> {
             is_reply: true,
             ..stamps(shared)
         };
-        send(
-            &mut self.mode,
-            shared,
-            to.check()?,
-            &reply.into(),
-            &stamps,
-            Patience::Wait,
-            || {},
-        )
+        let (mode, to, reply) = (&mut self.mode, to.check()?, &reply.into());
+        if request.is_guaranteed() {
+            let keeping = Keeping::new(0, Reporting::Event, Patience::Wait);
+            return keep(mode, shared, to, reply, &stamps, keeping, || {});
+        }
+        send(mode, shared, to, reply, &stamps, Patience::Wait, || {})
     }
 
     fn send_request(
         &mut self,
+        replies: Option<&Flow>,
         to: impl ToDestination,
         message: &Outgoing<'_>,
         timeout: Duration,
@@ -94,6 +145,11 @@ impl<M: Mode> Session<M> {
     ) -> Result<Started, SendError> {
         let to = to.check()?;
         let shared = &*self.shared;
+        let inbox = match replies {
+            None => shared.inbox(),
+            Some(flow) if !flow.belongs_to(shared) => return Err(SendError::OtherSession),
+            Some(flow) => flow.reply_address().ok_or(SendError::UnusableReplyFlow)?,
+        };
         let id = shared
             .requests
             .take_id()
@@ -108,23 +164,30 @@ impl<M: Mode> Session<M> {
         } else {
             Patience::Refuse
         };
-        let (inbox, correlation_id) = (shared.inbox(), id.correlation_id());
+        let correlation_id = id.correlation_id();
         let stamps = Stamps {
             reply_to: Some(inbox.destination()),
             correlation_id: Some(Text::from_bytes(&correlation_id)),
             ..stamps(shared)
         };
-        let announce = || shared.requests.announce(request);
-        send(
-            &mut self.mode,
-            shared,
-            to,
-            message,
-            &stamps,
-            patience,
-            announce,
-        )
-        .inspect_err(|_| shared.requests.release(id))?;
+        let mut is_announced = false;
+        let announce = || {
+            is_announced = true;
+            shared.requests.announce(request);
+        };
+        let mode = &mut self.mode;
+        let sent = match replies {
+            None => send(mode, shared, to, message, &stamps, patience, announce),
+            Some(_) => {
+                let keeping = Keeping::new(id.0, Reporting::Request, patience);
+                keep(mode, shared, to, message, &stamps, keeping, announce)
+            }
+        };
+        // Once it is on its way it has an outcome, even if the journal could not sync it.
+        if !is_announced {
+            shared.requests.release(id);
+            sent?;
+        }
         Ok(request)
     }
 }

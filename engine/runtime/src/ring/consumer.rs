@@ -12,12 +12,15 @@ use crate::Spill;
 /// The only consumer of a ring.
 ///
 /// Take a batch with [`peek`](Self::peek) and [`Record::consume`], then hand its space back with
-/// one [`release`](Self::release).
+/// one [`release`](Self::release). To read records that must be kept for a while, such as messages
+/// that await an acknowledgement, [`look_ahead`](Self::look_ahead).
 #[derive(Debug)]
 pub struct Consumer {
     shared: Arc<Shared>,
     read: u64,
     released: u64,
+    /// The start of a record. Looking ahead goes on from here or from `read`, whichever is later.
+    ahead: u64,
     many_producers: bool,
 }
 
@@ -27,6 +30,7 @@ impl Consumer {
             shared,
             read: 0,
             released: 0,
+            ahead: 0,
             many_producers,
         }
     }
@@ -50,6 +54,54 @@ impl Consumer {
             }
             self.advance(header);
         }
+    }
+
+    /// The first record that has been neither consumed nor [passed](Upcoming::pass).
+    #[inline]
+    pub fn look_ahead(&mut self) -> Option<Upcoming<'_>> {
+        let (position, header) = self.first_record_from(self.ahead.max(self.read))?;
+        Some(Upcoming {
+            consumer: self,
+            position,
+            header,
+        })
+    }
+
+    /// Whether [`look_ahead`](Self::look_ahead) would find a record.
+    #[inline(always)]
+    pub fn has_upcoming(&self) -> bool {
+        self.first_record_from(self.ahead.max(self.read)).is_some()
+    }
+
+    /// Has [`look_ahead`](Self::look_ahead) start again from the first record not consumed.
+    pub fn rewind(&mut self) {
+        self.ahead = self.read;
+    }
+
+    #[inline(always)]
+    fn first_record_from(&self, mut position: u64) -> Option<(u64, Header)> {
+        // In a full ring, the word after the last record is the header of the first.
+        while position < self.released + self.shared.memory.capacity() {
+            let header = Header::load(&self.shared.memory, position)?;
+            if header.kind() != Kind::Padding {
+                return Some((position, header));
+            }
+            position += header.footprint();
+        }
+        None
+    }
+
+    /// # Safety
+    /// `header` must be that of a committed record at `position` which has not been consumed.
+    #[inline]
+    unsafe fn bytes(&self, position: u64, header: Header) -> &[u8] {
+        if header.kind() == Kind::Spilled {
+            // SAFETY: a spill lives until its record is consumed, which borrows `self` mutably.
+            return unsafe { &*self.shared.spill(position) };
+        }
+        let start = (self.shared.memory).readable(position + HEADER_LEN, header.len());
+        // SAFETY: no producer reuses a record before it is consumed and released.
+        unsafe { slice::from_raw_parts(start, header.len()) }
     }
 
     /// Gives the space of all consumed records back to the producers.
@@ -149,13 +201,46 @@ impl Deref for Record<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        let Consumer { shared, read, .. } = &*self.consumer;
-        if self.is_spilled() {
-            // SAFETY: the record is committed, and its spill lives until `consume` takes `self`.
-            return unsafe { &*shared.spill(*read) };
-        }
-        let len = self.header.len();
-        // SAFETY: the record is committed, and no producer reuses it before it is released.
-        unsafe { slice::from_raw_parts(shared.memory.readable(read + HEADER_LEN, len), len) }
+        // SAFETY: `peek` found it there, and only `consume` moves on.
+        unsafe { self.consumer.bytes(self.consumer.read, self.header) }
+    }
+}
+
+/// A committed record beyond those being kept, which derefs to its bytes.
+#[derive(Debug)]
+pub struct Upcoming<'a> {
+    consumer: &'a mut Consumer,
+    position: u64,
+    header: Header,
+}
+
+impl Upcoming<'_> {
+    /// The tag that it was committed with.
+    #[inline]
+    pub fn tag(&self) -> u32 {
+        self.header.tag()
+    }
+
+    /// Whether no committed record follows it, so far.
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        let end = self.position + self.header.footprint();
+        self.consumer.first_record_from(end).is_none()
+    }
+
+    /// Looks further ahead. The record stays in the ring until it is consumed.
+    #[inline]
+    pub fn pass(self) {
+        self.consumer.ahead = self.position + self.header.footprint();
+    }
+}
+
+impl Deref for Upcoming<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: `look_ahead` found it there, and nothing is consumed while this is borrowed.
+        unsafe { self.consumer.bytes(self.position, self.header) }
     }
 }

@@ -43,7 +43,7 @@ mod memory;
 mod producer;
 
 pub use claim::Claim;
-pub use consumer::{Consumer, Record};
+pub use consumer::{Consumer, Record, Upcoming};
 pub use producer::{Producer, SharedProducer};
 
 use std::fmt;

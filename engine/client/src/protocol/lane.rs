@@ -1,4 +1,4 @@
-//! The transmit buffer for direct messages: whole frames, back to back, ready for one write.
+//! A transmit buffer: whole frames, back to back, ready for one write.
 //!
 //! ```text
 //! 0            boundary     written                end          limit
@@ -14,7 +14,7 @@ use spinwire_codec::Frame;
 use spinwire_runtime::ring::Consumer;
 use spinwire_runtime::{Spill, resident_buffer};
 
-pub(crate) struct DirectLane {
+pub(crate) struct Lane {
     buffer: Box<[u8]>,
     /// Stands in for `buffer` while it holds a message too large for that.
     spill: Option<Spill>,
@@ -30,7 +30,7 @@ pub(crate) struct DirectLane {
     accepting: bool,
 }
 
-impl DirectLane {
+impl Lane {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
             buffer: resident_buffer(capacity),
@@ -64,6 +64,11 @@ impl DirectLane {
 
     pub(super) fn set_accepting(&mut self, accepting: bool) {
         self.accepting = accepting;
+    }
+
+    /// Whether the wire has taken some of it and not the rest.
+    pub(super) fn is_begun(&self) -> bool {
+        self.written > 0
     }
 
     #[inline]

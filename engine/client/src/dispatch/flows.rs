@@ -1,0 +1,119 @@
+//! Handing a guaranteed message to its handler, and settling it as its flow's ack mode says.
+
+use crate::flow::Verdict;
+use crate::message::{Delivered, Ticket};
+use crate::{AckMode, Context, Flow, Handler, HandlerError, Message, Receipt, Settlement};
+
+/// A flow's own handler.
+pub(crate) type FlowHandler =
+    Box<dyn FnMut(&Message<'_>, &mut Context<'_>) -> Result<(), HandlerError> + Send>;
+
+struct FlowRoute {
+    /// Its ticket is that of the latest message.
+    delivered: Delivered,
+    handler: Option<FlowHandler>,
+    failures: u64,
+}
+
+/// The flows, by their places in the reactor's table.
+#[derive(Default)]
+pub(super) struct FlowRoutes(Vec<Option<FlowRoute>>);
+
+/// Settles a message when its handler ends, by a panic too, unless the handler has seen to that.
+struct Conclusion<'a> {
+    flow: &'a Flow,
+    receipt: Receipt,
+    /// `None` leaves the message with the application.
+    verdict: Option<Verdict>,
+}
+
+impl Drop for Conclusion<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(verdict) = self.verdict {
+            let _ = self.flow.conclude(self.receipt, verdict);
+        }
+    }
+}
+
+impl FlowRoutes {
+    pub(super) fn add(&mut self, index: usize, flow: Flow, handler: Option<FlowHandler>) {
+        self.0.resize_with(self.0.len().max(index + 1), || None);
+        let delivered = Delivered {
+            flow,
+            ticket: Ticket::NONE,
+        };
+        self.0[index] = Some(FlowRoute {
+            delivered,
+            handler,
+            failures: 0,
+        });
+    }
+
+    pub(super) fn remove(&mut self, index: usize) {
+        self.0.get_mut(index).map(Option::take);
+    }
+
+    pub(super) fn refuse(&self, ticket: Ticket, context: &Context<'_>) {
+        if let Some(Some(route)) = self.0.get(ticket.flow_index as usize) {
+            ticket.refuse(&route.delivered.flow, context.shared());
+        }
+    }
+
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        message: Message<'_>,
+        ticket: Ticket,
+        handler: &mut (impl Handler + ?Sized),
+        context: &mut Context<'_>,
+    ) {
+        let route = self.0[ticket.flow_index as usize].as_mut();
+        let route = route.expect("a flow's route comes before its messages and goes after them");
+        route.delivered.ticket = ticket;
+        let (flow, receipt) = (&route.delivered.flow, ticket.receipt);
+        // The broker has taken it back, but a request must still have its outcome.
+        if !flow.ledger().is_held(receipt) && ticket.request.is_none() {
+            return;
+        }
+        let after_success = match flow.config().ack_mode {
+            _ if flow.config().browses => Some(None),
+            AckMode::AfterHandler | AckMode::Lazy => Some(Some(Settlement::Accepted)),
+            AckMode::Manual => None,
+            AckMode::OnReceipt => {
+                let _ = flow.settle(receipt, Settlement::Accepted);
+                None
+            }
+        };
+        let mut conclusion = Conclusion {
+            flow,
+            receipt,
+            verdict: Some(Some(Settlement::Failed)),
+        };
+        let message = Message {
+            delivered: Some(&route.delivered),
+            ..message
+        };
+        match (ticket.request, &mut route.handler) {
+            (Some(id), _) => {
+                context.shared().requests.release(id);
+                handler.on_reply(id, Ok(&message), context);
+            }
+            (None, None) => handler.on_message(&message, context),
+            (None, Some(own)) => {
+                if let Err(error) = own(&message, context) {
+                    route.failures += 1;
+                    return log_failure(flow, route.failures, &error);
+                }
+            }
+        }
+        conclusion.verdict = after_success;
+    }
+}
+
+#[cold]
+fn log_failure(flow: &Flow, count: u64, error: &HandlerError) {
+    if count.is_power_of_two() {
+        log::warn!(target: "spinwire", "the handler for {flow} failed (failure {count}): {error}");
+    }
+}

@@ -1,0 +1,306 @@
+//! Taking in guaranteed messages, and sending the acks that they lead to.
+
+use spinwire_codec::assured::{Ack, Message as Control};
+use spinwire_codec::{DecodeError, Frame, GuaranteedHeader, MessageView};
+use spinwire_runtime::Nanos;
+
+use super::consumers::Stage;
+use super::reception::Arrival;
+use crate::dispatch::{Dispatch, Outcome};
+use crate::flow::Waiting;
+use crate::message::{Ticket, Timestamp};
+use crate::protocol::{Protocol, RequestId, Stop, Wire};
+use crate::{Cause, DropReason, Error, Event, Message, Receipt, Settlement};
+
+/// What became of a guaranteed message's frame.
+pub(in crate::protocol) enum Handled {
+    Delivered,
+    /// It is done with, and an event may have been raised.
+    Skipped,
+    /// It stays in the receive buffer for now.
+    Left(Stop),
+}
+
+impl Protocol {
+    #[inline(never)]
+    pub(in crate::protocol) fn handle_delivery(
+        &mut self,
+        (now, received_at): (Nanos, Timestamp),
+        frame: Frame<'_>,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> Result<Handled, Cause> {
+        let header = match GuaranteedHeader::parse(frame) {
+            Ok(header) => header,
+            // A broker's word on a message that it has no flow for keeps the message's flags.
+            Err(_) if frame.is_response()? => {
+                return self.handle_rejection(frame).map(|_| Handled::Skipped);
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let consumers = &mut self.guaranteed.consumers;
+        let Some(index) = header.flow_id.and_then(|id| consumers.by_flow_id(id)) else {
+            return Ok(Handled::Skipped);
+        };
+        let consumer = &mut consumers[index];
+        if consumer.is_closing || self.leaving.is_some() {
+            return Ok(Handled::Skipped);
+        }
+        self.shared.attention.add(index);
+        let is_repeat = match consumer.reception.classify(now, &header) {
+            Arrival::Wanted { is_repeat } => is_repeat,
+            Arrival::Duplicate => {
+                self.shared.counters.duplicates.add(1);
+                return Ok(Handled::Skipped);
+            }
+            Arrival::Gap => {
+                self.note_gap(now, index);
+                return Ok(Handled::Skipped);
+            }
+        };
+        if !consumer.is_active {
+            // First, so that the event comes before the message.
+            self.set_flow_active(index, true);
+            return Ok(Handled::Left(Stop::Interrupted));
+        }
+        let admitted @ (receipt, _) = consumer.reception.admit(header.message_id);
+        let terms = &mut consumer.terms;
+        terms.spooler_id = terms.spooler_id.map(|old| header.spooler_id.unwrap_or(old));
+        let ticket = Ticket {
+            receipt,
+            flow_index: index as u32,
+            spooler_id: terms.spooler_id,
+            request: None,
+            counts_deliveries: terms.counts_deliveries,
+            is_repeat,
+        };
+        consumer.refusals = 0;
+        if !is_repeat {
+            consumer.deadline = Nanos::NEVER;
+        }
+        let message = match MessageView::parse(frame) {
+            Ok(view) => Message::new(view, received_at),
+            Err(error) if error.spoils_only_the_message() => {
+                self.skip_undecodable(index, receipt, error);
+                return Ok(Handled::Skipped);
+            }
+            Err(error) => {
+                consumer.reception.retract(admitted);
+                return Err(error.into());
+            }
+        };
+        let outcome = if let Some(waiting) = consumer.flow.waiting() {
+            let frame = self.guaranteed.copies.copy(frame.as_bytes(), &self.shared);
+            waiting.force_push(Waiting {
+                frame,
+                received_at,
+                ticket,
+            });
+            self.shared.reply_bell.ring();
+            Outcome::Taken
+        } else if message.is_reply() {
+            self.deliver_guaranteed_reply(message, ticket, wire, dispatch)
+        } else {
+            self.dispatch_delivery(message, ticket, wire, dispatch)
+        };
+        match outcome {
+            Outcome::Taken => Ok(Handled::Delivered),
+            outcome => Ok(self.take_back(now, index, admitted, outcome)),
+        }
+    }
+
+    #[inline(always)]
+    fn dispatch_delivery(
+        &mut self,
+        message: Message<'_>,
+        ticket: Ticket,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> Outcome {
+        if !self.queue.is_abandoned() {
+            return dispatch.dispatch_guaranteed(message, ticket, self.ports(wire));
+        }
+        ticket.refuse(
+            &self.guaranteed.consumers[ticket.flow_index as usize].flow,
+            &self.shared,
+        );
+        Outcome::Taken
+    }
+
+    #[cold]
+    fn take_back(
+        &mut self,
+        now: Nanos,
+        index: usize,
+        admitted: (Receipt, u64),
+        outcome: Outcome,
+    ) -> Handled {
+        self.guaranteed.consumers[index].reception.retract(admitted);
+        match outcome {
+            Outcome::Dropped(DropReason::TooLarge) => {
+                self.fail_flow(index, Error::DeliveryTooLarge)
+            }
+            Outcome::Dropped(_) => self.note_gap(now, index),
+            Outcome::Taken | Outcome::Paused => return Handled::Left(Stop::Paused),
+        }
+        Handled::Skipped
+    }
+
+    /// If the broker does not fill the gap in time, the session reconnects.
+    #[cold]
+    fn note_gap(&mut self, now: Nanos, index: usize) {
+        let consumers = &mut self.guaranteed.consumers;
+        let consumer = &consumers[index];
+        // After a rollback, what was on its way is meant to be dropped.
+        let is_expected = consumer.owner.is_some() && consumer.reception.last_id().is_none();
+        if consumer.deadline == Nanos::NEVER && !is_expected {
+            consumers.enter(
+                index,
+                consumer.stage(),
+                now + self.shared.config.read_timeout,
+            );
+        }
+    }
+
+    /// The message stays on the broker, unacknowledged. A transaction cannot leave one out.
+    #[cold]
+    fn skip_undecodable(&mut self, index: usize, receipt: Receipt, error: DecodeError) {
+        let consumer = &self.guaranteed.consumers[index];
+        if consumer.owner.is_some() {
+            return self.fail_flow(index, Error::Undecodable(error));
+        }
+        let _ = consumer.flow.conclude(receipt, None);
+        self.shared.counters.dropped.add(1);
+        self.queue
+            .emit(Event::Dropping(DropReason::Undecodable(error)));
+    }
+
+    /// A guaranteed message was too large for the receive buffer, so its flow is not known.
+    #[cold]
+    pub(crate) fn note_oversized_delivery(&mut self) {
+        self.for_each_flow(|this, index| {
+            if matches!(
+                this.guaranteed.consumers[index].stage(),
+                Stage::Bound { .. }
+            ) {
+                this.fail_flow(index, Error::DeliveryTooLarge);
+            }
+        });
+    }
+
+    #[inline(never)]
+    fn deliver_guaranteed_reply(
+        &mut self,
+        message: Message<'_>,
+        ticket: Ticket,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> Outcome {
+        self.requests.adopt_started(&self.shared);
+        let flow = &self.guaranteed.consumers[ticket.flow_index as usize].flow;
+        let id = RequestId::answered_by(&message).filter(|_| !flow.config().browses);
+        match id.map(|id| (id, self.requests.is_blocking(id))) {
+            Some((id, Some(true))) => self.requests.hand_to_waiter(id, &message, &self.shared),
+            Some((id, Some(false))) => {
+                // First, so that the request has ended even if its handler panics.
+                let request = self.requests.remove(id.slot());
+                let ticket = Ticket {
+                    request: Some(id),
+                    ..ticket
+                };
+                let outcome = self.dispatch_delivery(message, ticket, wire, dispatch);
+                if let Some(request) = request.filter(|_| outcome != Outcome::Taken) {
+                    self.requests
+                        .settle(request, Outcome::Paused, &mut self.queue);
+                }
+                return outcome;
+            }
+            // Nobody else can want it, and a requester need not poll.
+            Some((_, None)) if flow.config().endpoint.is_temporary => {
+                self.shared.counters.unhandled.add_shared(1);
+            }
+            _ => return self.dispatch_delivery(message, ticket, wire, dispatch),
+        }
+        let _ = flow.settle(ticket.receipt, Settlement::Accepted);
+        Outcome::Taken
+    }
+
+    #[inline]
+    pub(super) fn tend_flows(&mut self, now: Nanos) -> usize {
+        if self.shared.attention.is_empty() {
+            return 0;
+        }
+        let mut work = 0;
+        for word in self.shared.attention.take_words() {
+            for index in self.shared.attention.take_flows(word) {
+                work += self.tend_flow(now, index);
+            }
+        }
+        work
+    }
+
+    /// Gathers a flow's settlements and sends the acks that are due. Returns how many.
+    pub(super) fn tend_flow(&mut self, now: Nanos, index: usize) -> usize {
+        let consumers = &mut self.guaranteed.consumers;
+        let Some((flow_id, consumer)) = consumers
+            .get_mut(index)
+            .and_then(|it| Some((it.flow_id()?, it)))
+        else {
+            return 0;
+        };
+        let reception = &mut consumer.reception;
+        // Messages that did not fit in the dispatch ring are taking up memory.
+        let is_swamped = self.queue.is_overdrawn();
+        let mut acks = 0;
+        let is_finished = loop {
+            if !self.outbound.has_room_for_ack() {
+                self.shared.attention.add(index);
+                break false;
+            }
+            let is_collected = reception.collect(now);
+            let window = if is_swamped || consumer.is_closing {
+                0
+            } else {
+                reception.room()
+            };
+            let is_due = match consumer.is_closing {
+                true => reception.has_unsent(),
+                false => reception.is_ack_due(now, window),
+            };
+            if !is_due {
+                break true;
+            }
+            acks += 1;
+            let send = |ack: Ack<'_>| self.outbound.push_assured(None, Control::Ack(ack));
+            if reception.acknowledge(flow_id, window, send) && is_collected {
+                break true;
+            }
+        };
+        if is_swamped {
+            reception.timer = reception.timer.min(now + consumer.flow.config().ack_timer);
+        }
+        let lacked_negatives = reception.take_lacked_negatives();
+        let (timer, is_closing) = (reception.timer, consumer.is_closing);
+        if consumer.flow.take_no_handler() && !is_closing {
+            let (flow, reason) = (consumer.flow.clone(), Error::NoHandler);
+            self.queue.emit_always(Event::FlowStopped { flow, reason });
+        }
+        if lacked_negatives && consumer.flow.is_running() && !is_closing {
+            consumer.flow.stop();
+            let reason = Error::Unsupported("settling a message as failed or rejected");
+            self.queue.emit_always(Event::FlowStopped {
+                flow: consumer.flow.clone(),
+                reason,
+            });
+        }
+        consumers.deadline = consumers.deadline.min(timer);
+        consumers.has_acknowledged |= acks > 0 || is_closing;
+        if is_closing && is_finished {
+            let deadline = now + self.shared.config.read_timeout;
+            consumers.enter(index, Stage::Unbinding { flow_id }, deadline);
+            self.send_unbind(flow_id, None);
+            acks += 1;
+        }
+        acks + usize::from(lacked_negatives)
+    }
+}
