@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use spinwire_codec::Frame;
 use spinwire_runtime::ring::Consumer;
-use spinwire_runtime::{Spill, resident_buffer};
+use spinwire_runtime::{Budget, Spill, resident_buffer};
 
 pub(crate) struct Lane {
     buffer: Box<[u8]>,
@@ -74,6 +74,15 @@ impl Lane {
     #[inline]
     pub(crate) fn has_room(&self, len: usize) -> bool {
         self.end + len <= self.limit
+    }
+
+    /// Says whether there is room for `len` bytes, which an empty lane always finds.
+    #[inline]
+    pub(super) fn make_room(&mut self, len: usize, budget: &Budget) -> bool {
+        if !self.has_room(len) && self.is_empty() {
+            self.use_spill(Some(budget.force_spill(len)));
+        }
+        self.has_room(len)
     }
 
     /// The messages that have left, as of `boundary`.

@@ -1,4 +1,11 @@
-//! The reactor's table of consumer flows.
+//! The reactor's table of consumer flows, and the stages of their lives.
+//!
+//! ```text
+//!            .--> Creating --.
+//! Waiting --> Binding <------'     Draining --> Unbinding --> gone
+//!    ^          |   '----> Bound ---'
+//!    '----------+-----------'   a lost connection, or a passing refusal
+//! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
@@ -98,6 +105,11 @@ impl Consumer {
     #[inline]
     pub(super) fn stage(&self) -> Stage {
         self.stage
+    }
+
+    /// Whether a call is waiting for the first bind, and so hears of any failure at once.
+    pub(super) fn fails_fast(&self) -> bool {
+        !self.is_established && !self.answers.is_empty()
     }
 
     /// The id under which acks can be sent.

@@ -1,19 +1,23 @@
 //! Guaranteed messaging's part of the state machine.
 //!
-//! | Logic of one flow | The session's use of it |
-//! |---|---|
-//! | [`publisher`]: ids, the window, retransmission | [`publishing`]: opening, outcomes |
-//! | [`reception`]: duplicates, settlements, the window | [`binding`]: a flow's life; [`deliveries`] |
-//! | | [`errands`]: provisioning and queue subscriptions; [`transactions`] |
+//! | | The state | What the session does with it |
+//! |---|---|---|
+//! | Publishing | [`publisher`] | [`publishing`] |
+//! | Consuming | [`consumers`], [`reception`] | [`binding`], [`deliveries`], [`unbinding`] |
+//! | Transactions | [`transacted`] | [`transactions`], [`commits`] |
+//! | Managing endpoints | | [`errands`] |
 
 mod binding;
+mod commits;
 mod consumers;
 mod deliveries;
 mod errands;
 mod publisher;
 mod publishing;
 mod reception;
+mod transacted;
 mod transactions;
+mod unbinding;
 
 use std::time::Duration;
 
@@ -29,7 +33,7 @@ use self::errands::Errands;
 pub(crate) use self::errands::Request;
 use self::publisher::Publisher;
 use self::publishing::Reports;
-use self::transactions::Transacted;
+use self::transacted::Transacted;
 use super::Protocol;
 use super::copies::Copies;
 use crate::{Cause, Config, Error};

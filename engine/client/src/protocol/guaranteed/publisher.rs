@@ -296,11 +296,8 @@ impl Publisher {
             let reframer = Reframer::new(&message, Some(&header));
             let reframer = reframer.expect("room for the header is checked on acceptance");
             let len = reframer.frame_len();
-            if !lane.has_room(len) {
-                if !lane.is_empty() {
-                    break;
-                }
-                lane.use_spill(Some(shared.send_budget.force_spill(len)));
+            if !lane.make_room(len, &shared.send_budget) {
+                break;
             }
             let slot = lane.slot(len);
             reframer.write(slot);

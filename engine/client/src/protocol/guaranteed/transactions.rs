@@ -1,141 +1,41 @@
-//! Transacted sessions: opening and resuming them, and seeing each commit through to a verdict.
-//!
-//! A commit that has been sent is only ever repeated, under the same tag, until the broker answers
-//! it or says that it does not know the session. A transaction that has lost a part is still sent
-//! as a commit, with a marker that makes the broker fail it.
+//! Opening, resuming and closing transacted sessions.
 
 use std::sync::Arc;
 
+use spinwire_codec::Capabilities;
 use spinwire_codec::assured::{
-    Ack, AssuredCtrl, Consumed, Message, OpenPublisherResponse, Operation, Published, Transaction,
-    TransactionIds, TransactionResponse, TransactionState, Version,
+    Message, OpenPublisherResponse, Operation, Transaction, TransactionIds, TransactionResponse,
+    TransactionState, Version,
 };
-use spinwire_codec::{Capabilities, ControlFrame};
 use spinwire_runtime::Nanos;
 use spinwire_runtime::ring::Consumer as Ring;
 
-use super::consumers::{Consumer, Stage as FlowStage};
-use super::publisher::{Opened, Publisher, Style};
+use super::publisher::{Opened, Style};
 use super::retry_delay;
+use super::transacted::{Stage, Transacted};
 use crate::protocol::{Phase, Protocol};
 use crate::shared::Confirmation;
-use crate::transaction::{Ending, TransactionLink};
-use crate::{BrokerError, Cause, CommitError, Error};
+use crate::transaction::TransactionLink;
+use crate::{BrokerError, Cause, Error};
 
 const FIRST_IDS: TransactionIds = TransactionIds {
     current: 0,
     next: 1,
 };
 
-/// The ending's frame: so much for the fixed part, and for each flow.
-const ENDING_LEN: (usize, usize) = (160, 40);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    /// For a connection or the deadline.
-    Waiting,
-    Opening {
-        tag: u32,
-    },
-    Open {
-        session_id: u32,
-    },
-}
-
-/// A commit or a rollback that has been sent at least once.
-#[derive(Clone, Copy)]
-struct Sent {
-    tag: u32,
-    /// That of the attempt before the broker asked for missing messages.
-    earlier_tag: u32,
-    /// Whether it has been sent on this connection, and is not to be repeated there.
-    is_on_its_way: bool,
-    needs_new_tag: bool,
-    /// Whether any attempt was a commit with no marker.
-    could_commit: bool,
-}
-
-pub(super) struct Transacted {
-    link: Arc<TransactionLink>,
-    stage: Stage,
-    deadline: Nanos,
-    /// Empty until a broker has named the session.
-    name: String,
-    /// In the older dialect: the open transaction's number.
-    number: u32,
-    publisher: Publisher,
-    publisher_tag: u32,
-    /// The publisher's count of transmissions when the transaction began.
-    transmitted_before: u64,
-    sent: Option<Sent>,
-    lost_published: bool,
-    lost_consumed: bool,
-    /// Kept to save allocating it for each commit.
-    consumed: Vec<Consumed>,
-    refusals: u32,
-    /// Whoever waits for the first open.
-    answer: Option<Confirmation>,
-    is_closing: bool,
-}
-
-impl Transacted {
-    #[inline]
-    pub(super) fn deadline(&self) -> Nanos {
-        self.deadline.min(self.publisher.deadline())
-    }
-
-    pub(super) fn is_awaiting(&self) -> bool {
-        self.session_id().is_none() || self.publisher.has_messages() || self.link.ending().is_some()
-    }
-
-    pub(super) fn holds_up_leaving(&self, is_up: bool) -> bool {
-        self.link.ending().is_some() || self.is_closing && is_up
-    }
-
-    pub(super) fn wind_down(&mut self) {
-        self.is_closing = true;
-    }
-
-    pub(super) fn suspend(&mut self) {
-        (self.stage, self.deadline) = (Stage::Waiting, Nanos::NEVER);
-        self.publisher.suspend();
-        if let Some(sent) = &mut self.sent {
-            sent.is_on_its_way = false;
-        }
-    }
-
-    fn session_id(&self) -> Option<u32> {
-        match self.stage {
-            Stage::Open { session_id } => Some(session_id),
-            _ => None,
-        }
-    }
-
-    fn published(&self) -> u64 {
-        self.publisher.transmitted - self.transmitted_before
-    }
-
-    fn ids(&self) -> TransactionIds {
-        TransactionIds {
-            current: self.number,
-            next: self.number.wrapping_add(1),
-        }
-    }
-}
-
 impl Protocol {
-    fn is_old_dialect(&self) -> bool {
+    pub(super) fn is_old_dialect(&self) -> bool {
         self.outbound.version < Version::V4
     }
 
-    fn transacted_style(&self) -> Style {
+    pub(super) fn transacted_style(&self) -> Style {
         match self.is_old_dialect() {
             true => Style::Unacknowledged,
             false => Style::Transacted,
         }
     }
 
-    fn find_transacted(&self, wanted: impl Fn(&Transacted) -> bool) -> Option<usize> {
+    pub(super) fn find_transacted(&self, wanted: impl Fn(&Transacted) -> bool) -> Option<usize> {
         self.guaranteed.transacted.iter().position(wanted)
     }
 
@@ -160,23 +60,9 @@ impl Protocol {
         answer: Option<Confirmation>,
     ) {
         self.guaranteed.copies.prepare(&self.shared);
-        self.guaranteed.transacted.push(Transacted {
-            link,
-            stage: Stage::Waiting,
-            deadline: Nanos::NEVER,
-            name: String::new(),
-            number: 0,
-            publisher: Publisher::new(ring, u8::MAX, 0),
-            publisher_tag: 0,
-            transmitted_before: 0,
-            sent: None,
-            lost_published: false,
-            lost_consumed: false,
-            consumed: Vec::with_capacity(8),
-            refusals: 0,
-            answer,
-            is_closing: false,
-        });
+        self.guaranteed
+            .transacted
+            .push(Transacted::new(link, ring, answer));
         let index = self.guaranteed.transacted.len() - 1;
         if self.phase == Phase::Down || self.leaving.is_some() {
             self.end_transacted(index, Error::NotConnected);
@@ -359,216 +245,6 @@ impl Protocol {
         }
     }
 
-    pub(super) fn handle_transacted_ack(&mut self, now: Nanos, ack: &Ack<'_>) {
-        let Some(index) = self.find_transacted(|it| it.publisher.is_flow(ack.flow_id)) else {
-            return;
-        };
-        let session = &mut self.guaranteed.transacted[index];
-        // A rejection shows in the commit's verdict.
-        (session.publisher).handle_ack(now, ack, self.shared.config.publish_ack_timeout, |_, _| {});
-        if ack.retransmit_request {
-            session.lost_published |=
-                session.publisher.has_lost_messages() && session.published() > 0;
-            if let Some(sent) = &mut session.sent {
-                (sent.is_on_its_way, sent.needs_new_tag) = (false, true);
-            }
-        }
-        self.shared.note_send_progress();
-    }
-
-    pub(super) fn tend_transactions(&mut self, now: Nanos) -> usize {
-        let mut work = 0;
-        for index in (0..self.guaranteed.transacted.len()).rev() {
-            let style = self.transacted_style();
-            let session = &mut self.guaranteed.transacted[index];
-            // Before the ring is looked at, so that all of the transaction's messages are seen.
-            let ending = session.link.ending();
-            if session.is_closing && ending.is_none() {
-                work += self.finish_closing(index);
-                continue;
-            }
-            if session.publisher.has_work() {
-                work += session.publisher.transmit(
-                    now,
-                    style,
-                    &mut self.outbound.guaranteed,
-                    &self.shared,
-                );
-                self.shared.note_send_progress();
-            }
-            if let Some(ending) =
-                ending.filter(|_| !session.sent.is_some_and(|sent| sent.is_on_its_way))
-            {
-                work += self.send_ending(now, index, ending).map_or(0, |()| 1);
-            }
-        }
-        work
-    }
-
-    /// Returns `None` if the time has not come.
-    fn send_ending(&mut self, now: Nanos, index: usize, ending: Ending) -> Option<()> {
-        let is_old_dialect = self.is_old_dialect();
-        let session = &mut self.guaranteed.transacted[index];
-        let (session_id, publisher) = (session.session_id()?, &session.publisher);
-        // A publisher that has been refused has nothing that could still be committed.
-        let is_ready = match publisher.is_open() {
-            true => publisher.is_caught_up(),
-            false => session.refusals > 0 && !publisher.has_unsent(),
-        };
-        let mut flows = 0;
-        for consumer in self.guaranteed.consumers.owned_by(session.link.id) {
-            flows += 1;
-            // A binding that is under way would start under one transaction and end in the next.
-            if matches!(consumer.stage(), FlowStage::Binding { .. }) {
-                return None;
-            }
-        }
-        let lane = &mut self.outbound.guaranteed;
-        let room = ENDING_LEN.0 + flows * ENDING_LEN.1;
-        if !is_ready || !(lane.has_room(room) || lane.is_empty()) {
-            return None;
-        }
-
-        session.consumed.clear();
-        for consumer in self.guaranteed.consumers.owned_by(session.link.id) {
-            consumer.reception.collect(now);
-            session.lost_consumed |= consumer.reception.take_took_forgotten();
-            match consumer.stage() {
-                _ if ending == Ending::Rollback || !consumer.reception.has_taken() => {}
-                FlowStage::Bound { flow_id } => {
-                    session.consumed.push(consumer.reception.consumed(flow_id))
-                }
-                _ => session.lost_consumed = true,
-            }
-        }
-        if session.lost_consumed && ending == Ending::Commit {
-            session.consumed.push(Consumed {
-                flow_id: Transaction::NO_ID,
-                first_id: 0,
-                last_id: 0,
-                count: 1,
-                last_id_received: 0,
-                window: u8::MAX.into(),
-            });
-        }
-        let published = match session.published() {
-            _ if session.lost_published && ending == Ending::Commit => Some(Published {
-                flow_id: Transaction::NO_ID,
-                count: 1,
-                last_id: 0,
-            }),
-            count if count == 0 || !session.publisher.is_open() => None,
-            count => Some(Published {
-                flow_id: session.publisher.flow_id().unwrap_or(Transaction::NO_ID),
-                count: count.try_into().unwrap_or(u32::MAX),
-                last_id: session.publisher.last_sent(),
-            }),
-        };
-        let (tag, earlier_tag) = match session.sent {
-            Some(sent) if !sent.needs_new_tag => (sent.tag, sent.earlier_tag),
-            sent => {
-                let tag = self.subscriptions.next_tag();
-                (tag, sent.map_or(tag, |sent| sent.tag))
-            }
-        };
-        let request = Transaction {
-            session_id: Some(session_id),
-            ids: is_old_dialect.then(|| session.ids()),
-            published: published.as_slice().into(),
-            consumed: session.consumed[..].into(),
-            ..Transaction::new(match ending {
-                Ending::Commit => Operation::Commit,
-                Ending::Rollback => Operation::Rollback,
-            })
-        };
-        let (version, message) = (self.outbound.version, Message::Transaction(request));
-        // In the messages' own lane, which it must not overtake.
-        let lane = &mut self.outbound.guaranteed;
-        if !lane.has_room(room) {
-            lane.use_spill(Some(self.shared.send_budget.force_spill(room)));
-        }
-        let len = AssuredCtrl {
-            version,
-            tag: Some(tag),
-            message,
-        }
-        .write_to(lane.slot(room));
-        lane.commit(len.expect("there is room for every flow"), 0);
-        let could_commit = session.sent.is_some_and(|sent| sent.could_commit)
-            || !(session.lost_published || session.lost_consumed);
-        session.sent = Some(Sent {
-            tag,
-            earlier_tag,
-            is_on_its_way: true,
-            needs_new_tag: false,
-            could_commit,
-        });
-        session.deadline = now + self.shared.config.read_timeout;
-        Some(())
-    }
-
-    fn handle_verdict(&mut self, index: usize, answer: &TransactionResponse<'_>) {
-        let session = &self.guaranteed.transacted[index];
-        let result = match answer.response.is_ok() {
-            true if answer.operation != Operation::Rollback
-                && answer.operation != Operation::RollbackResponse =>
-            {
-                Ok(())
-            }
-            _ if session.lost_published || session.lost_consumed => {
-                Err(Error::TransactionInterrupted)
-            }
-            true => Err(Error::TransactionInterrupted),
-            false => {
-                let (what, refusal) = ("the commit".into(), BrokerError::new(answer.response));
-                Err(Error::Refused { what, refusal })
-            }
-        };
-        self.end_transaction(index, result, answer);
-    }
-
-    /// Starts the next transaction, and tells the application what became of the last.
-    fn end_transaction(
-        &mut self,
-        index: usize,
-        result: Result<(), Error>,
-        answer: &TransactionResponse<'_>,
-    ) {
-        let session = &mut self.guaranteed.transacted[index];
-        let verdict = match session.link.ending() {
-            Some(Ending::Commit) => result.map_err(CommitError::RolledBack),
-            _ => Err(CommitError::Abandoned),
-        };
-        let state = answer.publishers.iter().next().filter(|_| verdict.is_err());
-        session
-            .publisher
-            .end_transaction(state.map(|state| state.last_id));
-        session.number = answer
-            .ids
-            .map_or(session.number.wrapping_add(1), |ids| ids.next);
-        session.deadline = Nanos::NEVER;
-        self.begin_transaction(index, verdict);
-    }
-
-    fn begin_transaction(&mut self, index: usize, last_verdict: Result<(), CommitError>) {
-        let session = &mut self.guaranteed.transacted[index];
-        for consumer in self.guaranteed.consumers.owned_by(session.link.id) {
-            if last_verdict.is_err() {
-                consumer.reception.restart();
-                consumer.deadline = consumer
-                    .flow_id()
-                    .map_or(consumer.deadline, |_| Nanos::NEVER);
-                self.shared.attention.add(consumer.flow.index());
-            }
-            consumer.reception.begin_transaction();
-        }
-        session.transmitted_before = session.publisher.transmitted;
-        (session.sent, session.lost_published, session.lost_consumed) = (None, false, false);
-        session.link.post(last_verdict);
-        self.shared.reply_bell.ring();
-        self.shared.note_send_progress();
-    }
-
     /// The broker no longer knows the session, so it starts afresh.
     fn forget_transacted(&mut self, index: usize) {
         let session = &mut self.guaranteed.transacted[index];
@@ -588,15 +264,6 @@ impl Protocol {
     pub(super) fn forget_transactions(&mut self) {
         for index in 0..self.guaranteed.transacted.len() {
             self.forget_transacted(index);
-        }
-    }
-
-    /// A flow has ended, and with it whatever its transaction had taken.
-    pub(super) fn note_lost_takings(&mut self, consumer: &mut Consumer) {
-        if let Some(index) = self.find_transacted(|it| Some(it.link.id) == consumer.owner) {
-            consumer.reception.collect(Nanos::NEVER);
-            self.guaranteed.transacted[index].lost_consumed |=
-                consumer.reception.take_took_forgotten();
         }
     }
 
@@ -630,7 +297,7 @@ impl Protocol {
     }
 
     /// Closes the session once its flows have gone, and its messages cannot be overtaken.
-    fn finish_closing(&mut self, index: usize) -> usize {
+    pub(super) fn finish_closing(&mut self, index: usize) -> usize {
         let session = &self.guaranteed.transacted[index];
         let (owner, mut work) = (Some(session.link.id), 0);
         let is_opening = matches!(session.stage, Stage::Opening { .. });
@@ -692,17 +359,6 @@ impl Protocol {
         self.shared.note_send_progress();
         if let Some(answer) = &session.answer {
             self.shared.answer(answer, Err(error));
-        }
-    }
-}
-
-impl Transacted {
-    /// The verdict on an ending that the broker will never answer.
-    fn unanswered_verdict(&self, error: Error) -> CommitError {
-        match self.link.ending() {
-            Some(Ending::Rollback) => CommitError::Abandoned,
-            _ if self.sent.is_some_and(|sent| sent.could_commit) => CommitError::InDoubt(error),
-            _ => CommitError::RolledBack(error),
         }
     }
 }
