@@ -3,6 +3,7 @@
 mod budget;
 mod doorbell;
 mod echo;
+mod look_ahead;
 mod reactor;
 mod reactor_thread;
 mod read_buffer;
