@@ -5,9 +5,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use spinwire::{
-    Claim, CloseReport, Config, Context, Counters, Error, Handler, InlineSession, Message,
-    Outgoing, OwnedMessage, PreparedDestination, Reactor, Receiver, RequestId, SendError, Session,
-    State, ToDestination, WaitStrategy,
+    Claim, CloseReport, CommitError, Config, Context, Counters, Endpoint, Error, Flow, FlowConfig,
+    Handler, HandlerError, InlineSession, Message, Outgoing, OwnedMessage, PreparedDestination,
+    Reactor, Receiver, RequestId, SendError, Session, State, ToDestination, TransactedSession,
+    WaitStrategy,
 };
 
 use crate::PATIENCE;
@@ -38,6 +39,9 @@ impl Mode {
         Self::DetachedSends,
         Self::DetachedDispatch,
     ];
+
+    /// The two that differ most: with neither ring, and with both.
+    pub const MAIN: [Self; 2] = [Self::Inline, Self::Detached];
 
     /// Runs `test` in every mode, and names the mode in the output of a failure.
     pub fn each(test: impl FnMut(Self)) {
@@ -77,6 +81,19 @@ macro_rules! forward {
             match &mut self.sender {
                 Sender::Inline(session) => session.$name($($argument),*),
                 Sender::Detached(session) => session.$name($($argument),*),
+            }
+        }
+    )*};
+}
+
+macro_rules! forward_transacted {
+    ($($name:ident = $call:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        #[doc = concat!("[`TransactedSession::", stringify!($call), "`], through this session.")]
+        #[inline(never)]
+        pub fn $name(&mut self, transacted: &mut TransactedSession, $($argument: $type),*) -> $result {
+            match &mut self.sender {
+                Sender::Inline(session) => transacted.$call(session, $($argument),*),
+                Sender::Detached(session) => transacted.$call(session, $($argument),*),
             }
         }
     )*};
@@ -180,6 +197,31 @@ impl<H: Handler + Clone + Send + 'static> Client<H> {
         }
     }
 
+    /// Closes the session, and gives the handler all that it has not had.
+    pub fn close_and_dispatch(mut self) -> CloseReport {
+        let report = match self.sender {
+            Sender::Inline(session) => session.close_with(&mut self.handler),
+            Sender::Detached(session) => session.close(),
+        };
+        if let Some(receiver) = &mut self.receiver {
+            while receiver.poll_with(&mut self.handler) > 0 {}
+        }
+        report.unwrap()
+    }
+
+    /// Takes the receiver, to drop it or to poll it elsewhere.
+    pub fn take_receiver(&mut self) -> Receiver {
+        self.receiver.take().expect("this mode has no receiver")
+    }
+
+    /// A handle for sending from another thread.
+    pub fn handle(&self) -> Session {
+        match &self.sender {
+            Sender::Inline(session) => session.detach_sends(),
+            Sender::Detached(session) => session.clone(),
+        }
+    }
+
     forward! {
         publish(to: impl ToDestination, message: Outgoing<'_>) -> Result<(), SendError>;
         try_publish(to: impl ToDestination, message: Outgoing<'_>) -> Result<(), SendError>;
@@ -198,12 +240,57 @@ impl<H: Handler + Clone + Send + 'static> Client<H> {
         unsubscribe(filter: &str) -> Result<(), Error>;
         start_subscribe(filter: &str) -> Result<(), Error>;
         start_unsubscribe(filter: &str) -> Result<(), Error>;
+        publish_guaranteed(to: impl ToDestination, message: Outgoing<'_>, token: u64)
+            -> Result<(), SendError>;
+        try_publish_guaranteed(to: impl ToDestination, message: Outgoing<'_>, token: u64)
+            -> Result<(), SendError>;
+        publish_confirmed(to: impl ToDestination, message: Outgoing<'_>, timeout: Duration)
+            -> Result<(), Error>;
+        await_outcomes(timeout: Duration) -> Result<(), Error>;
+        request_guaranteed(
+            replies: &Flow,
+            to: impl ToDestination,
+            message: Outgoing<'_>,
+            timeout: Duration
+        ) -> Result<OwnedMessage, Error>;
+        start_guaranteed_request(
+            replies: &Flow,
+            to: impl ToDestination,
+            message: Outgoing<'_>,
+            timeout: Duration
+        ) -> Result<RequestId, SendError>;
+        bind(flow: impl Into<FlowConfig>) -> Result<Flow, Error>;
+        bind_with(
+            flow: impl Into<FlowConfig>,
+            handler: impl FnMut(&Message<'_>, &mut Context<'_>) -> Result<(), HandlerError>
+                + Send + 'static
+        ) -> Result<Flow, Error>;
+        start_bind(flow: impl Into<FlowConfig>) -> Result<Flow, Error>;
+        unbind(flow: &Flow) -> Result<(), Error>;
+        start_unbind(flow: &Flow) -> Result<(), Error>;
+        provision(endpoint: impl Into<Endpoint>) -> Result<(), Error>;
+        deprovision(endpoint: impl Into<Endpoint>) -> Result<(), Error>;
+        subscribe_queue(queue: &str, filter: &str) -> Result<(), Error>;
+        unsubscribe_queue(queue: &str, filter: &str) -> Result<(), Error>;
+        unsubscribe_topic_endpoint(name: &str) -> Result<(), Error>;
+        open_transacted() -> Result<TransactedSession, Error>;
+        start_transacted() -> Result<TransactedSession, Error>;
         disconnect() -> Result<CloseReport, Error>;
         reconnect() -> Result<(), Error>;
         state() -> State;
         counters() -> Counters;
         client_name() -> &str;
         inbox() -> PreparedDestination;
+    }
+
+    forward_transacted! {
+        bind_in = bind(flow: impl Into<FlowConfig>) -> Result<Flow, Error>;
+        receive_in = receive(timeout: Duration) -> Result<Option<OwnedMessage>, Error>;
+        publish_in = publish(to: impl ToDestination, message: Outgoing<'_>) -> Result<(), SendError>;
+        try_publish_in = try_publish(to: impl ToDestination, message: Outgoing<'_>)
+            -> Result<(), SendError>;
+        commit = commit() -> Result<(), CommitError>;
+        rollback = rollback() -> Result<(), Error>;
     }
 }
 

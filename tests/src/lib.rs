@@ -7,8 +7,9 @@ mod recorder;
 mod relay;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{panic, thread};
+use std::{env, fs, panic, thread};
 
 use socket2::{Domain, Socket, Type};
 use spinwire_broker::{Broker, BrokerConfig};
@@ -20,6 +21,17 @@ pub use relay::Relay;
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Panics, showing the value, unless it matches the pattern.
+#[macro_export]
+macro_rules! assert_matches {
+    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
+        match $value {
+            $pattern $(if $guard)? => {}
+            ref other => panic!("{other:?} is not {}", stringify!($pattern $(if $guard)?)),
+        }
+    };
+}
 
 /// An embedded broker with default settings.
 pub fn broker() -> Broker {
@@ -51,6 +63,26 @@ pub fn together<A, B: Send>(here: impl FnOnce() -> A, there: impl FnOnce() -> B 
         let there = there.join();
         (here, there.unwrap_or_else(|why| panic::resume_unwind(why)))
     })
+}
+
+/// Runs the calling test in a process of its own, since it looks at the whole process.
+pub fn alone(test: impl FnOnce()) {
+    const ALONE: &str = "SPINWIRE_TEST_ALONE";
+    if env::var_os(ALONE).is_some() {
+        return test();
+    }
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap()])
+        .env(ALONE, "1")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("ok. 1 passed"), "{report}");
+}
+
+/// How many of each this process has.
+pub fn descriptors_and_threads() -> [usize; 2] {
+    ["/proc/self/fd", "/proc/self/task"].map(|folder| fs::read_dir(folder).unwrap().count())
 }
 
 /// A payload of `len` bytes that starts with `number`. Its period is prime, so that a shift by the

@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use spinwire::{Context, Event, Handler, Message, Outgoing, OwnedMessage, RequestError, RequestId};
+use spinwire::{
+    Context, Destination, Event, Handler, Message, Outgoing, OwnedMessage, PublishError,
+    RequestError, RequestId,
+};
 
 use crate::{Client, Mode, number_of, numbered};
 
@@ -14,6 +17,8 @@ pub enum Seen {
     Message(OwnedMessage),
     /// [`Handler::on_reply`].
     Reply(RequestId, Result<OwnedMessage, RequestError>),
+    /// [`Handler::on_outcome`].
+    Outcome(u64, Result<(), PublishError>),
     /// [`Event::Unhandled`].
     Unhandled(OwnedMessage),
     /// Any other event.
@@ -49,6 +54,10 @@ impl Handler for Recorder {
         self.push(Seen::Reply(request, reply.map(Message::to_owned_message)));
     }
 
+    fn on_outcome(&mut self, token: u64, outcome: Result<(), &PublishError>, _: &mut Context<'_>) {
+        self.push(Seen::Outcome(token, outcome.map_err(Clone::clone)));
+    }
+
     fn on_event(&mut self, event: &Event<'_>, _: &mut Context<'_>) {
         // Rebuilding an event is the only way to shed its lifetime.
         macro_rules! rebuild {
@@ -68,6 +77,13 @@ impl Handler for Recorder {
             Subscribed { filter },
             Unsubscribed { filter },
             SubscriptionFailed { filter, error },
+            FlowActive(flow),
+            FlowStandby(flow),
+            FlowInterrupted { flow, cause },
+            FlowStopped { flow, reason },
+            FlowDown { flow, error },
+            PublishingInterrupted(refusal),
+            Republishing { count },
             Rejected { topic, refusal },
             Dropping(reason),
             Stalled(gap)
@@ -133,6 +149,33 @@ impl Client<Recorder> {
         match self.seen_past_stalls() {
             Seen::Reply(request, outcome) => (request, outcome),
             other => panic!("expected a request's outcome, not {other:?}"),
+        }
+    }
+
+    /// The next call must be for the outcome of a guaranteed message.
+    #[track_caller]
+    pub fn publish_outcome(&mut self) -> (u64, Result<(), PublishError>) {
+        match self.seen_past_stalls() {
+            Seen::Outcome(token, outcome) => (token, outcome),
+            other => panic!("expected a message's outcome, not {other:?}"),
+        }
+    }
+
+    /// The next calls must say that the messages with these `tokens` were acknowledged.
+    #[track_caller]
+    pub fn expect_acknowledged(&mut self, tokens: impl IntoIterator<Item = u64>) {
+        for token in tokens {
+            assert_eq!(self.publish_outcome(), (token, Ok(())));
+        }
+    }
+
+    /// As [`send`](Self::send), with guaranteed messages whose tokens are their numbers.
+    #[track_caller]
+    pub fn enqueue(&mut self, queue: &str, numbers: impl IntoIterator<Item = u64>, len: usize) {
+        for number in numbers {
+            let (to, payload) = (Destination::queue(queue), numbered(number, len));
+            self.publish_guaranteed(to, Outgoing::bytes(&payload), number)
+                .unwrap();
         }
     }
 

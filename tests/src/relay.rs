@@ -1,13 +1,19 @@
-//! A TCP relay that cuts, stalls and splits the streams between clients and a broker.
+//! A TCP relay that cuts, stalls, slows and splits the streams between clients and a broker.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+const FROM_CLIENT: usize = 0;
+const FROM_BROKER: usize = 1;
 
 #[derive(Debug, Default)]
 struct Faults {
-    stalled: bool,
+    /// For each direction.
+    stalled: [bool; 2],
+    pause: Duration,
     refusing: bool,
     piece_len: Option<usize>,
     stopping: bool,
@@ -67,7 +73,17 @@ impl Relay {
 
     /// Holds all bytes back until [`heal`](Self::heal).
     pub fn stall(&self) {
-        self.shared.faults().stalled = true;
+        self.shared.faults().stalled = [true; 2];
+    }
+
+    /// Holds the broker's bytes back until [`heal`](Self::heal), while it still gets the clients'.
+    pub fn stall_answers(&self) {
+        self.shared.faults().stalled[FROM_BROKER] = true;
+    }
+
+    /// Takes `pause` over each read, which is of 64 KiB at most.
+    pub fn slow_down(&self, pause: Duration) {
+        self.shared.faults().pause = pause;
     }
 
     /// Passes bytes on in writes of at most `len`.
@@ -78,7 +94,7 @@ impl Relay {
     /// Ends a stall or an outage.
     pub fn heal(&self) {
         let mut faults = self.shared.faults();
-        (faults.stalled, faults.refusing) = (false, false);
+        (faults.stalled, faults.refusing) = ([false; 2], false);
         self.shared.changed.notify_all();
     }
 }
@@ -110,24 +126,33 @@ impl Shared {
                 if faults.refusing {
                     continue;
                 }
-                let ends = [client, TcpStream::connect(broker).unwrap()].map(Arc::new);
+                // The broker may be restarting.
+                let Ok(broker) = TcpStream::connect(broker) else {
+                    continue;
+                };
+                let ends = [client, broker].map(Arc::new);
                 faults.sockets.extend(ends.clone());
-                for (from, to) in [(0, 1), (1, 0)] {
+                for direction in [FROM_CLIENT, FROM_BROKER] {
                     let ends = ends.clone();
-                    scope.spawn(move || self.copy(&ends[from], &ends[to]));
+                    scope.spawn(move || {
+                        self.copy(direction, &ends[direction], &ends[1 - direction])
+                    });
                 }
             }
         });
     }
 
-    fn copy(&self, mut from: &TcpStream, mut to: &TcpStream) {
+    fn copy(&self, direction: usize, mut from: &TcpStream, mut to: &TcpStream) {
         let _ = to.set_nodelay(true);
         let mut buffer = vec![0; 64 << 10];
         loop {
             let len = from.read(&mut buffer).unwrap_or(0);
-            let flowing = self.changed.wait_while(self.faults(), |now| now.stalled);
-            let piece_len = flowing.unwrap().piece_len.unwrap_or(usize::MAX);
-            let mut pieces = buffer[..len].chunks(piece_len);
+            let flowing = self
+                .changed
+                .wait_while(self.faults(), |now| now.stalled[direction]);
+            let (pause, piece_len) = flowing.map(|now| (now.pause, now.piece_len)).unwrap();
+            thread::sleep(pause);
+            let mut pieces = buffer[..len].chunks(piece_len.unwrap_or(usize::MAX));
             if len == 0 || pieces.any(|piece| to.write_all(piece).is_err()) {
                 let _ = to.shutdown(Shutdown::Write);
                 return;
