@@ -72,21 +72,18 @@ impl<'a> Parameter<'a> {
     }
 
     /// Fails if the sender requires us to understand something that we do not.
+    #[inline(always)]
     pub(crate) fn check_understood(&self) -> Result<(), DecodeError> {
-        let required = matches!(self.first_byte >> 6, 1 | 2);
-        if required && (self.id == 0 || self.id > LAST_LIGHTWEIGHT) {
-            return Err(DecodeError::UnknownParameter(self.id.into()));
+        let is_required = || matches!(self.first_byte >> 6, 1 | 2);
+        match self.id {
+            id::EXTENDED => self.extended().check_understood(),
+            id if (id == 0 || id > LAST_LIGHTWEIGHT) && is_required() => Err(DecodeError::UnknownParameter(id.into())),
+            _ => Ok(()),
         }
-        let mut entries = self.extended();
-        while let Some(entry) = entries.next()? {
-            if entry.required && !matches!(entry.id, 0x28..=0x33 | 0x36) {
-                return Err(DecodeError::UnknownParameter(entry.id));
-            }
-        }
-        Ok(())
     }
 }
 
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Parameters<'a>(&'a [u8]);
 
 impl<'a> Parameters<'a> {
@@ -103,14 +100,29 @@ impl<'a> Parameters<'a> {
     /// The next parameter with all of its bytes, in a header that is known to be sound.
     #[inline]
     pub(crate) fn next_with_bytes(&mut self) -> Option<(Parameter<'a>, &'a [u8])> {
-        let before = self.0;
+        let before = *self;
         let parameter = self.next().ok()??;
-        Some((parameter, &before[..before.len() - self.0.len()]))
+        Some((parameter, self.taken_since(before)))
+    }
+
+    /// Takes the topic, the contents summary and the priority, with which most headers start.
+    /// Reading them so takes no loop.
+    #[inline(always)]
+    pub(crate) fn take_usual(&mut self) -> (Option<&'a [u8]>, Option<&'a [u8]>) {
+        let (topic, summary) = (self.next_if(id::TOPIC), self.next_if(id::CONTENTS));
+        self.next_if(id::PRIORITY);
+        (topic, summary)
+    }
+
+    /// The bytes that have been taken since this was `start`.
+    #[inline(always)]
+    pub(crate) fn taken_since(self, start: Self) -> &'a [u8] {
+        &start.0[..start.0.len() - self.0.len()]
     }
 
     /// Takes the next parameter if it is a standard one with this id, whole and in the short form.
     #[inline(always)]
-    pub(crate) fn next_if(&mut self, id: u8) -> Option<&'a [u8]> {
+    fn next_if(&mut self, id: u8) -> Option<&'a [u8]> {
         let &[first_byte, len @ 2..=255, ..] = self.0 else {
             return None;
         };
@@ -152,6 +164,15 @@ pub(crate) struct ExtendedEntry<'a> {
 pub(crate) struct ExtendedEntries<'a>(&'a [u8]);
 
 impl<'a> ExtendedEntries<'a> {
+    fn check_understood(mut self) -> Result<(), DecodeError> {
+        while let Some(entry) = self.next()? {
+            if entry.required && !matches!(entry.id, 0x28..=0x33 | 0x36) {
+                return Err(DecodeError::UnknownParameter(entry.id));
+            }
+        }
+        Ok(())
+    }
+
     /// The next entry's type and all of its bytes, in a header that is known to be sound.
     pub(crate) fn next_with_bytes(&mut self) -> Option<(u16, &'a [u8])> {
         let before = self.0;

@@ -1,6 +1,6 @@
 //! The header parameters that make a message a guaranteed one.
 
-use crate::parameter::{self, Parameter, REQUIRED, extended_id, id};
+use crate::parameter::{self, Parameter, Parameters, REQUIRED, extended_id, id};
 use crate::wire::{Measure, Sink, exact};
 use crate::{DecodeError, Frame, ReplicationGroupMessageId};
 
@@ -78,12 +78,20 @@ impl GuaranteedHeader {
 
     /// Reads the header of a guaranteed message, even one that is otherwise not understood.
     pub fn parse(frame: Frame<'_>) -> Result<Self, DecodeError> {
+        Self::read(frame.parameters(), |_| Ok(()))
+    }
+
+    /// Gives `other` each parameter that is not wholly one of the fields.
+    #[inline(always)]
+    pub(super) fn read<'a>(
+        mut parameters: Parameters<'a>,
+        mut other: impl FnMut(&Parameter<'a>) -> Result<(), DecodeError>,
+    ) -> Result<Self, DecodeError> {
         let mut header = Self {
             delivery_mode: DeliveryMode::Direct,
             ..Self::default()
         };
         let (mut message_id, mut previous_id) = (None, None);
-        let mut parameters = frame.parameters();
         while let Some(parameter) = parameters.next()? {
             let value = parameter.value;
             match parameter.id {
@@ -106,8 +114,11 @@ impl GuaranteedHeader {
                 id::ACK_IMMEDIATELY => header.ack_immediately = true,
                 id::REDELIVERED => header.redelivered = true,
                 id::FLOW_REDELIVERED => header.flow_redelivered = true,
-                id::EXTENDED => header.read_extended(&parameter)?,
-                _ => {}
+                id::EXTENDED => {
+                    header.read_extended(&parameter)?;
+                    other(&parameter)?;
+                }
+                _ => other(&parameter)?,
             }
         }
         let missing = DecodeError::Malformed;
@@ -117,6 +128,7 @@ impl GuaranteedHeader {
         Ok(header)
     }
 
+    #[inline(always)]
     fn read_extended(&mut self, parameter: &Parameter<'_>) -> Result<(), DecodeError> {
         let mut entries = parameter.extended();
         while let Some(entry) = entries.next()? {
@@ -162,7 +174,7 @@ impl GuaranteedHeader {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&self, out: &mut impl Sink) {
         parameter::write(
             out,
@@ -205,7 +217,7 @@ impl GuaranteedHeader {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_extended(&self, out: &mut impl Sink) {
         for (id, value) in [
             (extended_id::SPOOLER_ID, self.spooler_id),

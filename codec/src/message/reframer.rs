@@ -7,7 +7,7 @@
 use core::iter;
 
 use crate::frame::{FIXED_HEADER_LEN, flag};
-use crate::parameter::{self, Parameter, id};
+use crate::parameter::{self, Parameter, Parameters, id};
 use crate::wire::{Cursor, Measure, Sink};
 use crate::{
     Destination, EncodeError, Frame, GuaranteedHeader, MAX_FRAME_LEN, MAX_TOPIC_LEN, MessageView,
@@ -35,6 +35,9 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub struct Reframer<'a> {
     frame: Frame<'a>,
+    /// The parameters that go before the guaranteed fields, and the rest.
+    usual: &'a [u8],
+    others: Parameters<'a>,
     guaranteed: Option<(&'a GuaranteedHeader, [u8; 3])>,
     header_len: usize,
 }
@@ -42,20 +45,24 @@ pub struct Reframer<'a> {
 impl<'a> Reframer<'a> {
     /// Measures `message` with these guaranteed fields, or with none as a direct message. Any that
     /// it has now are dropped.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(
         message: &MessageView<'a>,
         guaranteed: Option<&'a GuaranteedHeader>,
     ) -> Result<Self, EncodeError> {
+        let mut others = message.frame().parameters();
+        others.take_usual();
         let mut reframer = Self {
+            usual: others.taken_since(message.frame().parameters()),
+            others,
             frame: message.frame(),
             guaranteed: guaranteed.map(|header| (header, name_span(message))),
             header_len: FIXED_HEADER_LEN,
         };
-        reframer.header_len += Measure::of(|out| {
-            out.limit("topic", message.topic().len(), MAX_TOPIC_LEN);
-            reframer.write_parameters(out);
-        })?;
+        let mut measure = Measure::default();
+        measure.limit("topic", message.topic().len(), MAX_TOPIC_LEN);
+        reframer.write_parameters(&mut measure);
+        reframer.header_len += measure.finish()?;
         match reframer.frame_len() {
             len if len > MAX_FRAME_LEN => Err(EncodeError::FrameTooLarge(len)),
             _ => Ok(reframer),
@@ -78,7 +85,7 @@ impl<'a> Reframer<'a> {
     ///
     /// # Panics
     /// If `buffer` is shorter than [`frame_len`](Self::frame_len).
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, buffer: &mut [u8]) {
         let (header, body) = buffer[..self.frame_len()].split_at_mut(self.header_len);
         self.write_header(header);
@@ -89,6 +96,7 @@ impl<'a> Reframer<'a> {
     ///
     /// # Panics
     /// If `buffer` is shorter than [`header_len`](Self::header_len).
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write_header(&self, buffer: &mut [u8]) {
         let old = self.frame.as_bytes();
         let flags = old[0] & !flag::GUARANTEED | self.guaranteed.map_or(0, |_| flag::GUARANTEED);
@@ -101,31 +109,14 @@ impl<'a> Reframer<'a> {
         self.write_parameters(out);
     }
 
+    #[inline(always)]
     fn write_parameters(&self, out: &mut impl Sink) {
-        let mut parameters = self.frame.parameters();
-        let mut next = parameters.next_with_bytes();
-        while let Some((
-            Parameter {
-                id: id::TOPIC | id::CONTENTS | id::PRIORITY,
-                ..
-            },
-            bytes,
-        )) = next
-        {
-            out.put_slice(bytes);
-            next = parameters.next_with_bytes();
-        }
+        out.put_slice(self.usual);
         if let Some((header, _)) = self.guaranteed {
             header.write(out);
         }
-        while let Some((parameter, bytes)) = next {
-            match parameter.id {
-                id::EXTENDED => copy_other_entries(out, &parameter, bytes[0]),
-                id::TOPIC_NAME_SPAN | id::QUEUE_NAME_SPAN => {}
-                id if GuaranteedHeader::owns(id) => {}
-                _ => out.put_slice(bytes),
-            }
-            next = parameters.next_with_bytes();
+        if !self.others.is_empty() {
+            out.lend(|out| copy_others(out, self.others));
         }
         if let Some((_, name_span)) = self.guaranteed {
             out.put(name_span);
@@ -133,8 +124,21 @@ impl<'a> Reframer<'a> {
     }
 }
 
+/// Copies the parameters that are not guaranteed fields.
+#[inline(never)]
+fn copy_others(out: &mut impl Sink, mut parameters: Parameters<'_>) {
+    while let Some((parameter, bytes)) = parameters.next_with_bytes() {
+        match parameter.id {
+            id::EXTENDED => copy_other_entries(out, &parameter, bytes[0]),
+            id::TOPIC_NAME_SPAN | id::QUEUE_NAME_SPAN => {}
+            id if GuaranteedHeader::owns(id) => {}
+            _ => out.put_slice(bytes),
+        }
+    }
+}
+
 /// The lightweight parameter that says where the destination's name lies in the topic.
-#[inline]
+#[inline(always)]
 fn name_span(message: &MessageView<'_>) -> [u8; 3] {
     let (id, name) = match message.destination() {
         Destination::Topic(name) => (id::TOPIC_NAME_SPAN, name),

@@ -6,7 +6,7 @@ use core::time::Duration;
 use super::metadata::{Metadata, kind};
 use super::section;
 use crate::frame::flag;
-use crate::parameter::{Parameters, extended_id, id};
+use crate::parameter::{Parameter, Parameters, extended_id, id};
 use crate::sdt::read::Field;
 use crate::sdt::tag;
 use crate::wire::{exact, short_uint};
@@ -31,6 +31,59 @@ pub struct MessageView<'a> {
 enum Sections<'a> {
     Summary(&'a [u8]),
     AttachmentLength(&'a [u8]),
+}
+
+/// What the header says about where things are.
+#[derive(Clone, Copy)]
+struct Outline<'a> {
+    topic: &'a [u8],
+    sections: Option<Sections<'a>>,
+}
+
+impl<'a> Outline<'a> {
+    #[inline(always)]
+    fn from_usual(parameters: &mut Parameters<'a>) -> Self {
+        let (topic, summary) = parameters.take_usual();
+        Self {
+            topic: topic.unwrap_or_default(),
+            sections: summary.map(Sections::Summary),
+        }
+    }
+
+    #[inline(never)]
+    fn with_others(mut self, mut parameters: Parameters<'a>) -> Result<Self, DecodeError> {
+        while let Some(parameter) = parameters.next()? {
+            self.note(&parameter)?;
+        }
+        Ok(self)
+    }
+
+    #[inline(always)]
+    fn note(&mut self, parameter: &Parameter<'a>) -> Result<(), DecodeError> {
+        match parameter.id {
+            id::TOPIC => self.topic = parameter.value,
+            id::CONTENTS => self.sections = Some(Sections::Summary(parameter.value)),
+            id::ATTACHMENT_LENGTH => self.sections = Some(Sections::AttachmentLength(parameter.value)),
+            id::RESPONSE => return Err(DecodeError::Rejection),
+            _ => parameter.check_understood()?,
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn view(self, frame: Frame<'a>) -> Result<MessageView<'a>, DecodeError> {
+        let body = match self.sections {
+            None => Body {
+                attachment: frame.body(),
+                ..Body::default()
+            },
+            Some(Sections::Summary(summary)) => Body::from_summary(summary, frame.body())?,
+            Some(Sections::AttachmentLength(len)) => Body::from_attachment_length(len, frame.body())?,
+        };
+        // The last byte is the NUL; the vendor's client drops it unseen too.
+        let topic = Text::from_bytes(self.topic.split_last().map_or(self.topic, |(_, name)| name));
+        Ok(MessageView { frame, topic, body })
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -86,47 +139,21 @@ impl<'a> MessageView<'a> {
     /// shares that protocol, and gives [`DecodeError::Rejection`].
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn parse(frame: Frame<'a>) -> Result<Self, DecodeError> {
-        // Most headers are just these, in this order, and reading them so takes no loop.
         let mut parameters = frame.parameters();
-        let mut topic = parameters.next_if(id::TOPIC).unwrap_or_default();
-        let mut sections = parameters.next_if(id::CONTENTS).map(Sections::Summary);
-        parameters.next_if(id::PRIORITY);
+        let mut outline = Outline::from_usual(&mut parameters);
         if !parameters.is_empty() {
-            (topic, sections) = Self::parse_other(parameters, topic, sections)?;
+            outline = outline.with_others(parameters)?;
         }
-        let body = match sections {
-            None => Body {
-                attachment: frame.body(),
-                ..Body::default()
-            },
-            Some(Sections::Summary(summary)) => Body::from_summary(summary, frame.body())?,
-            Some(Sections::AttachmentLength(len)) => {
-                Body::from_attachment_length(len, frame.body())?
-            }
-        };
-        // The last byte is the NUL; the vendor's client drops it unseen too.
-        let topic = Text::from_bytes(topic.split_last().map_or(topic, |(_, name)| name));
-        Ok(Self { frame, topic, body })
+        outline.view(frame)
     }
 
-    #[inline(never)]
-    fn parse_other(
-        mut parameters: Parameters<'a>,
-        mut topic: &'a [u8],
-        mut sections: Option<Sections<'a>>,
-    ) -> Result<(&'a [u8], Option<Sections<'a>>), DecodeError> {
-        while let Some(parameter) = parameters.next()? {
-            match parameter.id {
-                id::TOPIC => topic = parameter.value,
-                id::CONTENTS => sections = Some(Sections::Summary(parameter.value)),
-                id::ATTACHMENT_LENGTH => {
-                    sections = Some(Sections::AttachmentLength(parameter.value))
-                }
-                id::RESPONSE => return Err(DecodeError::Rejection),
-                _ => parameter.check_understood()?,
-            }
-        }
-        Ok((topic, sections))
+    /// As [`parse`](Self::parse) and [`guaranteed_header`](Self::guaranteed_header), in one pass.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn parse_guaranteed(frame: Frame<'a>) -> Result<(Self, GuaranteedHeader), DecodeError> {
+        let mut parameters = frame.parameters();
+        let mut outline = Outline::from_usual(&mut parameters);
+        let header = GuaranteedHeader::read(parameters, |other| outline.note(other))?;
+        Ok((outline.view(frame)?, header))
     }
 
     /// The frame that holds the message.

@@ -60,7 +60,7 @@ impl FlowRoutes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(
         &mut self,
         message: Message<'_>,

@@ -10,7 +10,7 @@ use crate::dispatch::{Dispatch, Outcome};
 use crate::flow::Waiting;
 use crate::message::{Ticket, Timestamp};
 use crate::protocol::{Protocol, RequestId, Stop, Wire};
-use crate::{Cause, DropReason, Error, Event, Message, Receipt, Settlement};
+use crate::{Cause, DropReason, Error, Event, Message, Settlement};
 
 /// What became of a guaranteed message's frame.
 pub(in crate::protocol) enum Handled {
@@ -19,6 +19,13 @@ pub(in crate::protocol) enum Handled {
     Skipped,
     /// It stays in the receive buffer for now.
     Left(Stop),
+}
+
+/// A message that its flow holds, and the flow's highest id before it.
+#[derive(Clone, Copy)]
+struct Admitted {
+    ticket: Ticket,
+    last_id: u64,
 }
 
 impl Protocol {
@@ -30,40 +37,47 @@ impl Protocol {
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
     ) -> Result<Handled, Cause> {
-        let header = match GuaranteedHeader::parse(frame) {
-            Ok(header) => header,
-            // A broker's word on a message that it has no flow for keeps the message's flags.
-            Err(_) if frame.is_response()? => {
-                return self.handle_rejection(frame).map(|_| Handled::Skipped);
+        match MessageView::parse_guaranteed(frame) {
+            Ok((view, header)) => {
+                let message = Message::new(view, received_at);
+                Ok(match self.admit(now, &header) {
+                    Ok(admitted) => self.deliver(now, message, admitted, wire, dispatch),
+                    Err(handled) => handled,
+                })
             }
-            Err(error) => return Err(error.into()),
-        };
+            Err(error) => self.handle_undecodable(now, frame, error),
+        }
+    }
+
+    /// Takes a message into its flow, or says what becomes of it instead.
+    #[inline(always)]
+    fn admit(&mut self, now: Nanos, header: &GuaranteedHeader) -> Result<Admitted, Handled> {
         let consumers = &mut self.guaranteed.consumers;
         let Some(index) = header.flow_id.and_then(|id| consumers.by_flow_id(id)) else {
-            return Ok(Handled::Skipped);
+            return Err(Handled::Skipped);
         };
         let consumer = &mut consumers[index];
         if consumer.is_closing || self.leaving.is_some() {
-            return Ok(Handled::Skipped);
+            return Err(Handled::Skipped);
         }
         self.shared.attention.add(index);
-        let is_repeat = match consumer.reception.classify(now, &header) {
+        let is_repeat = match consumer.reception.classify(now, header) {
             Arrival::Wanted { is_repeat } => is_repeat,
             Arrival::Duplicate => {
                 self.shared.counters.duplicates.add(1);
-                return Ok(Handled::Skipped);
+                return Err(Handled::Skipped);
             }
             Arrival::Gap => {
                 self.note_gap(now, index);
-                return Ok(Handled::Skipped);
+                return Err(Handled::Skipped);
             }
         };
         if !consumer.is_active {
             // First, so that the event comes before the message.
             self.set_flow_active(index, true);
-            return Ok(Handled::Left(Stop::Interrupted));
+            return Err(Handled::Left(Stop::Interrupted));
         }
-        let admitted @ (receipt, _) = consumer.reception.admit(header.message_id);
+        let (receipt, last_id) = consumer.reception.admit(header.message_id);
         let terms = &mut consumer.terms;
         terms.spooler_id = terms.spooler_id.map(|old| header.spooler_id.unwrap_or(old));
         let ticket = Ticket {
@@ -78,34 +92,27 @@ impl Protocol {
         if !is_repeat {
             consumer.deadline = Nanos::NEVER;
         }
-        let message = match MessageView::parse(frame) {
-            Ok(view) => Message::new(view, received_at),
-            Err(error) if error.spoils_only_the_message() => {
-                self.skip_undecodable(index, receipt, error);
-                return Ok(Handled::Skipped);
-            }
-            Err(error) => {
-                consumer.reception.retract(admitted);
-                return Err(error.into());
-            }
-        };
-        let outcome = if let Some(waiting) = consumer.flow.waiting() {
-            let frame = self.guaranteed.copies.copy(frame.as_bytes(), &self.shared);
-            waiting.force_push(Waiting {
-                frame,
-                received_at,
-                ticket,
-            });
+        Ok(Admitted { ticket, last_id })
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, now: Nanos, message: Message<'_>, admitted: Admitted, wire: &mut dyn Wire, dispatch: &mut impl Dispatch) -> Handled {
+        let ticket = admitted.ticket;
+        let flow = &self.guaranteed.consumers[ticket.flow_index as usize].flow;
+        let (frame, received_at) = (message.frame().as_bytes(), message.received_at);
+        let outcome = if let Some(waiting) = flow.waiting() {
+            let frame = self.guaranteed.copies.copy(frame, &self.shared);
+            waiting.force_push(Waiting { frame, received_at, ticket });
             self.shared.reply_bell.ring();
             Outcome::Taken
         } else if message.is_reply() {
-            self.deliver_guaranteed_reply(message, ticket, wire, dispatch)
+            self.deliver_guaranteed_reply(Message::reparse(frame, received_at), ticket, wire, dispatch)
         } else {
             self.dispatch_delivery(message, ticket, wire, dispatch)
         };
         match outcome {
-            Outcome::Taken => Ok(Handled::Delivered),
-            outcome => Ok(self.take_back(now, index, admitted, outcome)),
+            Outcome::Taken => Handled::Delivered,
+            outcome => self.take_back(now, admitted, outcome),
         }
     }
 
@@ -128,14 +135,9 @@ impl Protocol {
     }
 
     #[cold]
-    fn take_back(
-        &mut self,
-        now: Nanos,
-        index: usize,
-        admitted: (Receipt, u64),
-        outcome: Outcome,
-    ) -> Handled {
-        self.guaranteed.consumers[index].reception.retract(admitted);
+    fn take_back(&mut self, now: Nanos, Admitted { ticket, last_id }: Admitted, outcome: Outcome) -> Handled {
+        let index = ticket.flow_index as usize;
+        self.guaranteed.consumers[index].reception.retract(ticket.receipt, last_id);
         match outcome {
             Outcome::Dropped(DropReason::TooLarge) => {
                 self.fail_flow(index, Error::DeliveryTooLarge)
@@ -164,15 +166,26 @@ impl Protocol {
 
     /// The message stays on the broker, unacknowledged. A transaction cannot leave one out.
     #[cold]
-    fn skip_undecodable(&mut self, index: usize, receipt: Receipt, error: DecodeError) {
+    fn handle_undecodable(&mut self, now: Nanos, frame: Frame<'_>, error: DecodeError) -> Result<Handled, Cause> {
+        if error == DecodeError::Rejection {
+            return self.handle_rejection(frame).map(|_| Handled::Skipped);
+        } else if !error.spoils_only_the_message() {
+            return Err(error.into());
+        }
+        let ticket = match self.admit(now, &GuaranteedHeader::parse(frame)?) {
+            Ok(admitted) => admitted.ticket,
+            Err(handled) => return Ok(handled),
+        };
+        let index = ticket.flow_index as usize;
         let consumer = &self.guaranteed.consumers[index];
         if consumer.owner.is_some() {
-            return self.fail_flow(index, Error::Undecodable(error));
+            self.fail_flow(index, Error::Undecodable(error));
+        } else {
+            let _ = consumer.flow.conclude(ticket.receipt, None);
+            self.shared.counters.dropped.add(1);
+            self.queue.emit(Event::Dropping(DropReason::Undecodable(error)));
         }
-        let _ = consumer.flow.conclude(receipt, None);
-        self.shared.counters.dropped.add(1);
-        self.queue
-            .emit(Event::Dropping(DropReason::Undecodable(error)));
+        Ok(Handled::Skipped)
     }
 
     /// A guaranteed message was too large for the receive buffer, so its flow is not known.

@@ -123,7 +123,7 @@ impl Reception {
         self.is_urgent = true;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn classify(&mut self, now: Nanos, header: &GuaranteedHeader) -> Arrival {
         let id = header.message_id;
         if header.previous_id > self.last_id || id == NO_ID {
@@ -164,7 +164,7 @@ impl Reception {
 
     /// Takes in a [wanted](Arrival::Wanted) message. Returns its receipt, and what
     /// [`retract`](Self::retract) needs.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&mut self, id: u64) -> (Receipt, u64) {
         let slot = self.free.pop_front().expect("a wanted message has room");
         self.last_serial += 1;
@@ -182,7 +182,7 @@ impl Reception {
     }
 
     /// Undoes the last [`admit`](Self::admit), of a message that nobody has seen.
-    pub(super) fn retract(&mut self, (receipt, last_id): (Receipt, u64)) {
+    pub(super) fn retract(&mut self, receipt: Receipt, last_id: u64) {
         self.flow.ledger().revoke(receipt.slot);
         self.ids[receipt.slot as usize] = NO_ID;
         self.free.push_front(receipt.slot);
