@@ -77,7 +77,9 @@ impl<'a> Parameter<'a> {
         let is_required = || matches!(self.first_byte >> 6, 1 | 2);
         match self.id {
             id::EXTENDED => self.extended().check_understood(),
-            id if (id == 0 || id > LAST_LIGHTWEIGHT) && is_required() => Err(DecodeError::UnknownParameter(id.into())),
+            id if (id == 0 || id > LAST_LIGHTWEIGHT) && is_required() => {
+                Err(DecodeError::UnknownParameter(id.into()))
+            }
             _ => Ok(()),
         }
     }

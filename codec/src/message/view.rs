@@ -63,7 +63,9 @@ impl<'a> Outline<'a> {
         match parameter.id {
             id::TOPIC => self.topic = parameter.value,
             id::CONTENTS => self.sections = Some(Sections::Summary(parameter.value)),
-            id::ATTACHMENT_LENGTH => self.sections = Some(Sections::AttachmentLength(parameter.value)),
+            id::ATTACHMENT_LENGTH => {
+                self.sections = Some(Sections::AttachmentLength(parameter.value))
+            }
             id::RESPONSE => return Err(DecodeError::Rejection),
             _ => parameter.check_understood()?,
         }
@@ -78,7 +80,9 @@ impl<'a> Outline<'a> {
                 ..Body::default()
             },
             Some(Sections::Summary(summary)) => Body::from_summary(summary, frame.body())?,
-            Some(Sections::AttachmentLength(len)) => Body::from_attachment_length(len, frame.body())?,
+            Some(Sections::AttachmentLength(len)) => {
+                Body::from_attachment_length(len, frame.body())?
+            }
         };
         // The last byte is the NUL; the vendor's client drops it unseen too.
         let topic = Text::from_bytes(self.topic.split_last().map_or(self.topic, |(_, name)| name));

@@ -48,6 +48,8 @@ pub(crate) struct Writer {
     /// Gone once the session has closed, which unlocks the folder.
     log: Option<Log>,
     thread: Option<WorkerThread>,
+    /// The worker, while it has no thread. In a simulation it never gets one.
+    worker: Option<Worker>,
     /// As last recorded.
     done: u64,
 }
@@ -56,7 +58,7 @@ impl Journal {
     pub(crate) fn open(
         storage: Box<dyn Storage>,
         config: &Config,
-    ) -> Result<(Self, Worker, VecDeque<Recovered>), Error> {
+    ) -> Result<(Self, VecDeque<Recovered>), Error> {
         let options = Options {
             kind: *b"journal ",
             version: 1,
@@ -75,6 +77,7 @@ impl Journal {
             writer: Mutex::new(Writer {
                 log: Some(log),
                 thread: None,
+                worker: Some(worker),
                 done: 0,
             }),
             has_ended: AtomicBool::new(false),
@@ -82,19 +85,26 @@ impl Journal {
             unreported: AtomicUsize::new(0),
             reported: AtomicU64::new(0),
         };
-        Ok((journal, worker, recovered))
+        Ok((journal, recovered))
     }
 
     /// Gives the disk's work to a thread of its own.
-    pub(crate) fn start(&self, worker: Worker, shared: Weak<Shared>) -> Result<(), Error> {
+    pub(crate) fn start(&self, shared: Weak<Shared>) -> Result<(), Error> {
         let notify = move || {
             shared
                 .upgrade()
                 .iter()
                 .for_each(|shared| shared.note_relief())
         };
-        self.lock().thread = Some(worker.spawn(notify).map_err(Error::from_start)?);
+        let mut writer = self.lock();
+        let thread = writer.worker.take().map(|worker| worker.spawn(notify));
+        writer.thread = thread.transpose().map_err(Error::from_start)?;
         Ok(())
+    }
+
+    /// Does a step of that work here, if it has no thread. Returns whether there was one.
+    pub(crate) fn work(&self) -> bool {
+        self.lock().worker.as_mut().is_some_and(Worker::work)
     }
 
     #[inline]
@@ -144,6 +154,7 @@ impl Journal {
     /// `None` while the message at `position` is on its way to the disk.
     pub(crate) fn poll_synced(&self, position: u64) -> Option<Result<(), SendError>> {
         let is_synced = || position < self.synced.get().0;
+        while !is_synced() && self.work() {}
         if is_synced() {
             return Some(Ok(()));
         }
@@ -205,6 +216,7 @@ impl Journal {
     pub(crate) fn close(&self) {
         let mut writer = self.lock();
         self.record_done(&mut writer, self.concluded.load(Acquire));
+        writer.worker.take().map(Worker::finish);
         writer.thread = None;
         writer.log = None;
     }

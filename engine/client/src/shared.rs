@@ -84,6 +84,8 @@ pub(crate) struct Shared {
     /// Rung when a command has its answer. Nobody needs to spin for that.
     pub(crate) answer_bell: Doorbell,
     state: AtomicU8,
+    /// Whether the session is inline, so that a send waits in the reactor and not on a bell.
+    pub(crate) sends_from_reactor: AtomicBool,
     me: Weak<Self>,
     publishes_guaranteed: AtomicBool,
     carries_transport_context: AtomicBool,
@@ -99,6 +101,7 @@ impl Shared {
     ) -> Arc<Self> {
         Arc::new_cyclic(|me| Self {
             me: Weak::clone(me),
+            sends_from_reactor: AtomicBool::new(false),
             outcomes: Outcomes::new(if config.publish_window == 0 {
                 1
             } else {
@@ -184,6 +187,9 @@ impl Shared {
     pub(crate) fn note_relief(&self) {
         self.send_progress.relief.fetch_add(1, Release);
         self.send_bell.ring();
+        if self.sends_from_reactor.load(Relaxed) {
+            self.waker.wake();
+        }
     }
 
     #[inline(always)]

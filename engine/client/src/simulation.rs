@@ -7,12 +7,13 @@
 use std::fmt;
 use std::io::{self, IoSlice};
 
-use spinwire_runtime::log::{Storage, Worker};
+use spinwire_runtime::log::Storage;
 use spinwire_runtime::{Nanos, Reactor, Turn, WaitStrategy, Waker};
 
 use crate::config::Host;
 use crate::dispatch::{Enqueue, Handle, Inbox};
 use crate::driver::{Driver, ReactorId, Transport, assemble};
+use crate::journal::Journal;
 use crate::shared::{Answer, Command};
 use crate::{CloseReport, Config, Error, Handler, Session, State};
 
@@ -43,7 +44,6 @@ pub struct Simulated<N: Network> {
     reactor: Reactor,
     inbox: Inbox,
     session: Session,
-    journal: Option<Worker>,
     report: Answer<CloseReport>,
 }
 
@@ -57,12 +57,7 @@ impl<N: Network> Simulated<N> {
     ) -> Result<Self, Error> {
         config.validate()?;
         let reactor = Reactor::new(WaitStrategy::BusySpin).map_err(Error::from_start)?;
-        let (protocol, ends, journal) = assemble(
-            config,
-            journal,
-            (ReactorId::unique(), reactor.waker()),
-            seed,
-        )?;
+        let (protocol, ends) = assemble(config, (ReactorId::unique(), reactor.waker()), seed)?;
         let session = Session::borrowing(&protocol.shared, ends.send_rings);
         let link = Simulation {
             network,
@@ -73,7 +68,6 @@ impl<N: Network> Simulated<N> {
             reactor,
             inbox: ends.inbox,
             session,
-            journal,
             report: Answer::default(),
         };
         simulated.start_connect();
@@ -115,7 +109,11 @@ impl<N: Network> Simulated<N> {
 
     /// One step of the journal's thread. Returns whether there was one.
     pub fn poll_journal(&mut self) -> bool {
-        self.journal.as_mut().is_some_and(Worker::work)
+        self.driver
+            .shared()
+            .journal
+            .as_ref()
+            .is_some_and(Journal::work)
     }
 
     /// When it must next be polled, even if nothing happens.

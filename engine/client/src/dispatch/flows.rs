@@ -80,6 +80,8 @@ impl FlowRoutes {
             _ if flow.config().browses => Some(None),
             AckMode::AfterHandler | AckMode::Lazy => Some(Some(Settlement::Accepted)),
             AckMode::Manual => None,
+            // Once one has found no handler, the rest must not be acknowledged unseen.
+            AckMode::OnReceipt if flow.lacks_handler() => Some(Some(Settlement::Accepted)),
             AckMode::OnReceipt => {
                 let _ = flow.settle(receipt, Settlement::Accepted);
                 None

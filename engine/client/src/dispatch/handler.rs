@@ -28,7 +28,7 @@ use crate::{Context, Event, Message, PublishError, RequestError, RequestId};
 pub trait Handler {
     /// A message that no [`subscribe_with`](crate::Session::subscribe_with) handler has to itself.
     /// A guaranteed one is acknowledged when this returns, unless its [`AckMode`](crate::AckMode) says
-    /// otherwise. Unless implemented, it becomes an [`Event::Unhandled`] and is not acknowledged.
+    /// otherwise. Unless implemented, it becomes an [`Event::Unhandled`] and its flow stops.
     fn on_message(&mut self, message: &Message<'_>, context: &mut Context<'_>) {
         report_unhandled(self, message, context);
     }

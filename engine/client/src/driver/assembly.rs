@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use spinwire_runtime::Waker;
-use spinwire_runtime::log::{Storage, Worker};
+use spinwire_runtime::log::Storage;
 use spinwire_runtime::ring::{self, SharedProducer};
 
 use super::ReactorId;
@@ -29,20 +29,18 @@ pub(crate) struct Ends {
     pub(crate) inbox: Inbox,
 }
 
-/// The journal's worker, if there is one, is left for the caller to run.
 pub(crate) fn assemble(
     mut config: Config,
     journal: Option<Box<dyn Storage>>,
     (reactor, waker): (ReactorId, Waker),
     seed: u64,
-) -> Result<(Protocol, Ends, Option<Worker>), Error> {
+) -> Result<(Protocol, Ends), Error> {
     if config.client_name.is_empty() {
         config.client_name = generate_client_name();
     }
-    let (journal, worker, recovered) = match journal {
-        Some(storage) => Journal::open(storage, &config).map(|(a, b, c)| (Some(a), Some(b), c))?,
-        None => (None, None, VecDeque::new()),
-    };
+    let opened = journal.map(|storage| Journal::open(storage, &config));
+    let (journal, recovered) = opened.transpose()?.unzip();
+    let recovered = recovered.unwrap_or_default();
     config.max_outcomes = config.max_outcomes.max(recovered.len());
     let shared = Shared::new(config, reactor, waker, journal);
     let (direct, send_ring) = ring::many_to_one(shared.config.send_ring_size);
@@ -61,7 +59,7 @@ pub(crate) fn assemble(
         seed,
     );
     let send_rings = SendRings { direct, guaranteed };
-    Ok((protocol, Ends { send_rings, inbox }, worker))
+    Ok((protocol, Ends { send_rings, inbox }))
 }
 
 /// The guaranteed ring with the recovered messages in it, and larger than configured if they need that.

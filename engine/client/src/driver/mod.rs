@@ -54,10 +54,9 @@ impl Driver {
         let storage = folder
             .map_err(Error::from_journal)?
             .map(|folder| Box::new(folder) as _);
-        let (protocol, ends, worker) =
-            assemble(config, storage, (reactor, waker), fastrand::u64(..))?;
-        if let Some((journal, worker)) = protocol.shared.journal.as_ref().zip(worker) {
-            journal.start(worker, Arc::downgrade(&protocol.shared))?;
+        let (protocol, ends) = assemble(config, storage, (reactor, waker), fastrand::u64(..))?;
+        if let Some(journal) = &protocol.shared.journal {
+            journal.start(Arc::downgrade(&protocol.shared))?;
         }
         Ok((Self::over(Link::default(), protocol), ends))
     }

@@ -57,7 +57,9 @@ struct Inner {
     waiting: Option<ArrayQueue<Waiting>>,
     status: Mutex<Status>,
     is_running: AtomicBool,
-    /// A message found no handler, which the reactor has still to report.
+    max_unsettled: AtomicU32,
+    /// Whether a message has found no handler, and whether the reactor has still to report that.
+    lacks_handler: AtomicBool,
     found_no_handler: AtomicBool,
     /// Its place in the reactor's table.
     index: AtomicUsize,
@@ -95,6 +97,8 @@ impl Flow {
                 name: config.endpoint.name.clone(),
             }),
             is_running: AtomicBool::new(!config.starts_stopped),
+            max_unsettled: AtomicU32::new(u32::MAX),
+            lacks_handler: AtomicBool::new(false),
             found_no_handler: AtomicBool::new(false),
             index: AtomicUsize::new(0),
             attention: Arc::clone(&shared.attention),
@@ -138,6 +142,18 @@ impl Flow {
         self.call_reactor();
     }
 
+    /// Lowers the flow's [limit on unsettled messages](FlowConfig::max_unsettled), even to zero, or
+    /// raises it again up to what was configured. Messages already on their way still arrive.
+    pub fn set_max_unsettled(&self, messages: u32) {
+        self.0.max_unsettled.store(messages, SeqCst);
+        self.call_reactor();
+    }
+
+    #[inline]
+    pub(crate) fn max_unsettled(&self) -> u32 {
+        self.0.max_unsettled.load(SeqCst)
+    }
+
     #[inline]
     pub(crate) fn conclude(&self, receipt: Receipt, verdict: Verdict) -> Result<(), StaleReceipt> {
         if receipt.flow != self.0.id || !self.0.ledger.settle(receipt, verdict) {
@@ -157,10 +173,19 @@ impl Flow {
     #[cold]
     pub(crate) fn note_no_handler(&self, receipt: Receipt) {
         // The message stays on the broker, and the flow stops taking more to no purpose.
-        if self.conclude(receipt, None).is_ok() && self.0.is_running.swap(false, SeqCst) {
+        self.0.lacks_handler.store(true, Relaxed);
+        let is_lost = self.config().ack_mode == AckMode::OnReceipt;
+        if (self.conclude(receipt, None).is_ok() || is_lost)
+            && self.0.is_running.swap(false, SeqCst)
+        {
             self.0.found_no_handler.store(true, SeqCst);
             self.call_reactor();
         }
+    }
+
+    #[inline]
+    pub(crate) fn lacks_handler(&self) -> bool {
+        self.0.lacks_handler.load(Relaxed)
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use spinwire_codec::Outgoing;
@@ -61,6 +62,7 @@ impl Session<Inline> {
         let reactor =
             Reactor::new(config.strategy(config.reactor_wait)).map_err(Error::from_start)?;
         let (driver, ends) = Driver::new(config, ReactorId::unique(), reactor.waker())?;
+        driver.shared().sends_from_reactor.store(true, Relaxed);
         let mut session = Self {
             shared: Arc::clone(driver.shared()),
             mode: Inline {

@@ -81,6 +81,11 @@ impl Worker {
         Ok(WorkerThread { shared, thread })
     }
 
+    /// Syncs all that has been appended and stops, as dropping a [`WorkerThread`] does.
+    pub fn finish(mut self) {
+        self.attempt(Jobs::finish);
+    }
+
     fn run(mut self, mut notify: impl FnMut()) {
         while !self.shared.stopping.load(Acquire) {
             if self.work() {
@@ -95,8 +100,7 @@ impl Worker {
                 self.parker.park();
             }
         }
-        self.attempt(Jobs::finish);
-        drop(self);
+        self.finish();
         notify();
     }
 

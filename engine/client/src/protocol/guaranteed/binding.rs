@@ -321,7 +321,7 @@ impl Protocol {
         let answer = FlowUpdateResponse {
             response: index.map_or(Response::new(400, "Unknown Flow Id"), |_| Response::OK),
             flow_id,
-            active: index.map(|index| self.guaranteed.consumers[index].is_active),
+            active: Some(index.is_some_and(|index| self.guaranteed.consumers[index].is_active)),
         };
         self.outbound
             .push_assured(None, Message::FlowUpdateResponse(answer));

@@ -96,17 +96,33 @@ impl Protocol {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, now: Nanos, message: Message<'_>, admitted: Admitted, wire: &mut dyn Wire, dispatch: &mut impl Dispatch) -> Handled {
+    fn deliver(
+        &mut self,
+        now: Nanos,
+        message: Message<'_>,
+        admitted: Admitted,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> Handled {
         let ticket = admitted.ticket;
         let flow = &self.guaranteed.consumers[ticket.flow_index as usize].flow;
         let (frame, received_at) = (message.frame().as_bytes(), message.received_at);
         let outcome = if let Some(waiting) = flow.waiting() {
             let frame = self.guaranteed.copies.copy(frame, &self.shared);
-            waiting.force_push(Waiting { frame, received_at, ticket });
+            waiting.force_push(Waiting {
+                frame,
+                received_at,
+                ticket,
+            });
             self.shared.reply_bell.ring();
             Outcome::Taken
         } else if message.is_reply() {
-            self.deliver_guaranteed_reply(Message::reparse(frame, received_at), ticket, wire, dispatch)
+            self.deliver_guaranteed_reply(
+                Message::reparse(frame, received_at),
+                ticket,
+                wire,
+                dispatch,
+            )
         } else {
             self.dispatch_delivery(message, ticket, wire, dispatch)
         };
@@ -135,9 +151,16 @@ impl Protocol {
     }
 
     #[cold]
-    fn take_back(&mut self, now: Nanos, Admitted { ticket, last_id }: Admitted, outcome: Outcome) -> Handled {
+    fn take_back(
+        &mut self,
+        now: Nanos,
+        Admitted { ticket, last_id }: Admitted,
+        outcome: Outcome,
+    ) -> Handled {
         let index = ticket.flow_index as usize;
-        self.guaranteed.consumers[index].reception.retract(ticket.receipt, last_id);
+        self.guaranteed.consumers[index]
+            .reception
+            .retract(ticket.receipt, last_id);
         match outcome {
             Outcome::Dropped(DropReason::TooLarge) => {
                 self.fail_flow(index, Error::DeliveryTooLarge)
@@ -166,7 +189,12 @@ impl Protocol {
 
     /// The message stays on the broker, unacknowledged. A transaction cannot leave one out.
     #[cold]
-    fn handle_undecodable(&mut self, now: Nanos, frame: Frame<'_>, error: DecodeError) -> Result<Handled, Cause> {
+    fn handle_undecodable(
+        &mut self,
+        now: Nanos,
+        frame: Frame<'_>,
+        error: DecodeError,
+    ) -> Result<Handled, Cause> {
         if error == DecodeError::Rejection {
             return self.handle_rejection(frame).map(|_| Handled::Skipped);
         } else if !error.spoils_only_the_message() {
@@ -183,7 +211,8 @@ impl Protocol {
         } else {
             let _ = consumer.flow.conclude(ticket.receipt, None);
             self.shared.counters.dropped.add(1);
-            self.queue.emit(Event::Dropping(DropReason::Undecodable(error)));
+            self.queue
+                .emit(Event::Dropping(DropReason::Undecodable(error)));
         }
         Ok(Handled::Skipped)
     }

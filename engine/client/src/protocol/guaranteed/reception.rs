@@ -256,8 +256,9 @@ impl Reception {
     #[inline]
     pub(super) fn room(&self) -> u8 {
         let held = (self.ids.len() - self.free.len()) as u32;
+        let limit = self.limit.min(self.flow.max_unsettled());
         match self.flow.is_running() {
-            true => (self.limit.saturating_sub(held)).min(self.flow.config().window.into()) as u8,
+            true => (limit.saturating_sub(held)).min(self.flow.config().window.into()) as u8,
             false => 0,
         }
     }
