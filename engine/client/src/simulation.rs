@@ -50,14 +50,23 @@ pub struct Simulated<N: Network> {
 impl<N: Network> Simulated<N> {
     /// A session that starts to connect at its first poll. `journal` stands in for that setting.
     pub fn new(
-        config: Config,
+        mut config: Config,
         network: N,
         journal: Option<Box<dyn Storage>>,
         seed: u64,
     ) -> Result<Self, Error> {
         config.validate()?;
         let reactor = Reactor::new(WaitStrategy::BusySpin).map_err(Error::from_start)?;
-        let (protocol, ends) = assemble(config, (ReactorId::unique(), reactor.waker()), seed)?;
+        if config.client_name.is_empty() {
+            config.client_name = format!("simulated/{seed:016x}");
+        }
+        let (mut protocol, ends) = assemble(
+            config,
+            journal,
+            (ReactorId::unique(), reactor.waker()),
+            seed,
+        )?;
+        protocol.process_id = 0;
         let session = Session::borrowing(&protocol.shared, ends.send_rings);
         let link = Simulation {
             network,

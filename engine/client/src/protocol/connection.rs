@@ -42,7 +42,7 @@ impl Protocol {
     /// The connection that [`LinkRequest::Dial`] asked for is open.
     pub(crate) fn handle_link_open(&mut self) {
         self.phase = Phase::LoggingIn;
-        login::send(&self.shared.config, &mut self.outbound);
+        login::send(&self.shared.config, self.process_id, &mut self.outbound);
     }
 
     pub(super) fn handle_login_response(

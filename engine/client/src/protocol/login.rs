@@ -19,14 +19,14 @@ pub(crate) fn generate_client_name() -> String {
     format!("{host}/{}/{:016x}", process::id(), fastrand::u64(..))
 }
 
-pub(super) fn send(config: &Config, outbound: &mut Outbound) {
+pub(super) fn send(config: &Config, process_id: u32, outbound: &mut Outbound) {
     fn unless_empty(text: &str) -> Option<&str> {
         Some(text).filter(|text| !text.is_empty())
     }
 
     let credential = |text| Credential::new(unless_empty(text)?).ok();
     let platform = format!("spinwire {}-{}", env::consts::OS, env::consts::ARCH);
-    let user_id = format!("process {}", process::id());
+    let user_id = format!("process {process_id}");
     let keepalive_seconds = config.keepalive_interval.as_secs();
     outbound.push_control(&Login {
         username: credential(&config.username),

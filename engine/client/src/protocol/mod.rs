@@ -84,6 +84,8 @@ pub(crate) struct Protocol {
     pub(crate) shared: Arc<Shared>,
     pub(crate) outbound: Outbound,
     pub(crate) queue: DispatchQueue,
+    /// As told to the broker.
+    pub(crate) process_id: u32,
     send_ring: Consumer,
     phase: Phase,
     /// When the phase times out or, for a pause, ends.
@@ -119,6 +121,7 @@ impl Protocol {
             outbound: Outbound::new(config.transmit_buffer_size, guaranteed_ring.0),
             guaranteed: Guaranteed::new(guaranteed_ring.1, recovered, config, seed),
             queue,
+            process_id: std::process::id(),
             send_ring,
             phase: Phase::Down,
             phase_deadline: Nanos::NEVER,
