@@ -10,6 +10,9 @@ use spinwire_tests::{Client, Mock, Mode, PATIENCE, Peer, encode, encode_message,
 
 use crate::{assert_matches, causes, refusal};
 
+/// The recorded logins offer guaranteed publishing, and these recordings open no flow for it.
+const DIRECT_ONLY: &str = "publish_window=0";
+
 struct Recorded {
     name: String,
     from_broker: bool,
@@ -114,7 +117,7 @@ fn our_subscriptions_and_keepalives_are_the_vendors_byte_for_byte() {
     ];
     let mock = Mock::listen();
     let act = || {
-        let mut client = Client::connect(Mode::Detached, &mock.url(), "");
+        let mut client = Client::connect(Mode::Detached, &mock.url(), DIRECT_ONLY);
         script
             .iter()
             .for_each(|(filter, _)| client.subscribe(filter).unwrap());
@@ -196,7 +199,8 @@ fn every_login_response_is_understood() {
             frame.bytes.chunks(1).for_each(|byte| peer.write(byte));
             (accepted.then(|| peer.restore()), peer)
         };
-        let connect = || Client::try_connect(Mode::Inline, &mock.url(), "client_name=client1");
+        let settings = format!("client_name=client1&{DIRECT_ONLY}");
+        let connect = || Client::try_connect(Mode::Inline, &mock.url(), &settings);
         let (result, _peer) = together(connect, answer);
         if accepted {
             let base = frame.expect["inbox_base"].as_str();
