@@ -16,12 +16,16 @@ pub(crate) enum Task {
     Load { per_second: u64 },
     /// Publishes short bursts into an idle client, with only the calls timed.
     Call,
+    /// Publishes persistent messages as fast as the window allows, until each has its outcome.
+    GuaranteedPublish,
+    /// Consumes from a queue as fast as the window allows, until it has settled every message.
+    GuaranteedConsume,
 }
 
 impl Task {
     /// Whether the figure is messages a second, and not nanoseconds.
     pub(crate) fn is_throughput(self) -> bool {
-        matches!(self, Self::Publish | Self::Receive)
+        !matches!(self, Self::RoundTrip | Self::Load { .. } | Self::Call)
     }
 }
 
@@ -49,7 +53,8 @@ pub(crate) struct Case {
     /// Set where a contender spins on both cores, so that the far end must not.
     pub(crate) far_end_blocks: bool,
     pub(crate) contenders: &'static [Contender],
-    pub(crate) targets: Vec<Target>,
+    /// Each entry is met if any one of its targets is.
+    pub(crate) targets: Vec<Vec<Target>>,
 }
 
 impl Case {
@@ -61,6 +66,8 @@ impl Case {
             far_end_blocks: false,
             contenders: match task {
                 Task::Publish => contenders::INLINE_PUBLISHERS,
+                Task::GuaranteedPublish => contenders::GUARANTEED_PUBLISHERS,
+                Task::GuaranteedConsume => contenders::GUARANTEED_CONSUMERS,
                 _ => contenders::INLINE,
             },
             targets: Vec::new(),
@@ -72,6 +79,9 @@ impl Case {
             far_end_blocks: true,
             contenders: match task {
                 Task::Call => contenders::DETACHED_CALLERS,
+                Task::GuaranteedPublish | Task::GuaranteedConsume => {
+                    contenders::DETACHED_GUARANTEED
+                }
                 _ => contenders::DETACHED,
             },
             ..Self::inline(name, task, messages)
@@ -89,10 +99,21 @@ impl Case {
     }
 
     fn target_for(mut self, statistic: Statistic, ratio: f64, against: Side) -> Self {
-        self.targets.push(Target {
+        self.targets.push(vec![Target {
             ratio,
             against,
             statistic,
+        }]);
+        self
+    }
+
+    /// Another way to meet the last target.
+    fn or(mut self, ratio: f64, against: Side) -> Self {
+        let alternatives = self.targets.last_mut().expect("a target comes first");
+        alternatives.push(Target {
+            ratio,
+            against,
+            ..alternatives[0]
         });
         self
     }
@@ -100,7 +121,7 @@ impl Case {
 
 pub(crate) fn all() -> Vec<Case> {
     use Side::{Floor, Vendor, VendorStock};
-    use Task::{Call, Publish, Receive, RoundTrip};
+    use Task::{Call, GuaranteedConsume, GuaranteedPublish, Publish, Receive, RoundTrip};
     let load = |per_second| Task::Load { per_second };
     let small = Messages::new(100, false);
     let rich = Messages::new(100, true);
@@ -118,6 +139,12 @@ pub(crate) fn all() -> Vec<Case> {
         Case::inline("load-100k-rich", load(100_000), rich),
         Case::inline("load-500k-rich", load(500_000), rich),
         Case::inline("load-1m-rich", load(1_000_000), rich).target(1.3, Floor),
+        Case::inline("guaranteed-publish", GuaranteedPublish, small)
+            .target(2.0, Vendor)
+            .or(0.85, Floor),
+        Case::inline("guaranteed-consume", GuaranteedConsume, small)
+            .target(2.0, Vendor)
+            .or(0.85, Floor),
         Case::detached("detached-call-100", Call, small),
         Case::detached("detached-call-rich", Call, rich),
         Case {
@@ -126,6 +153,8 @@ pub(crate) fn all() -> Vec<Case> {
         },
         Case::detached("detached-publish-100", Publish, small),
         Case::detached("detached-rtt-100", RoundTrip, small),
+        Case::detached("detached-guaranteed-publish", GuaranteedPublish, small),
+        Case::detached("detached-guaranteed-consume", GuaranteedConsume, small),
     ]
 }
 

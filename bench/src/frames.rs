@@ -1,9 +1,12 @@
 //! The workload in terms of spinwire's codec.
 
+use std::io::Write;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use spinwire_codec::{Encoder, Frame, MessageView, Outgoing, PreparedDestination, Stamps, Value};
+use spinwire_codec::{
+    ControlFrame, Encoder, Frame, MessageView, Outgoing, PreparedDestination, Stamps, Value,
+};
 
 use crate::workload::{self, CYCLE, FIRM, Fields, Messages, PRICE, QUANTITY, TOPIC, VENUE};
 
@@ -58,6 +61,13 @@ pub fn encode(messages: Messages, index: u64) -> Result<Vec<u8>> {
         encoder.write(&mut frame);
         Ok(frame)
     })
+}
+
+/// Sends a short control frame in one write.
+pub(crate) fn send(frame: &impl ControlFrame, link: &mut impl Write) -> Result<()> {
+    let mut buffer = [0; 256];
+    let len = frame.write_to(&mut buffer)?;
+    Ok(link.write_all(&buffer[..len])?)
 }
 
 /// Fails unless `frame` holds all that message `index` holds, in any order of headers.

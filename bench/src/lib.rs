@@ -8,6 +8,7 @@ mod compare;
 mod contenders;
 mod far_end;
 pub mod frames;
+mod guaranteed;
 pub mod hand_off;
 mod measure;
 mod report;

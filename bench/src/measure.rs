@@ -9,6 +9,7 @@ use crate::cases::{Case, Statistic, Task};
 use crate::contenders::Client;
 use crate::far_end::FarEnd;
 use crate::frames;
+use crate::guaranteed::Window;
 
 /// The warm-up takes about this share of a run's length, on top of it.
 const WARM_UP_SHARE: u32 = 5;
@@ -25,7 +26,8 @@ pub(crate) struct Sample {
     /// Messages a second, or the median in nanoseconds.
     pub(crate) headline: f64,
     pub(crate) p99: Option<f64>,
-    pub(crate) bytes_per_write: Option<f64>,
+    /// Bytes sent for each write or, from a guaranteed consumer, messages settled.
+    pub(crate) per_write: Option<f64>,
     /// The share of a throughput run that the far end spent waiting for the client.
     pub(crate) far_end_idle: Option<f64>,
 }
@@ -74,7 +76,7 @@ impl Latencies {
 
 pub(crate) fn run<C: Client>(case: &Case, length: Duration) -> Result<Sample> {
     let (far_end, address) = FarEnd::start(case)?;
-    let client = C::connect(address, case.messages)?;
+    let client = C::connect(address, case)?;
     let mut run = Run {
         client,
         far_end,
@@ -100,17 +102,27 @@ pub(crate) fn run<C: Client>(case: &Case, length: Duration) -> Result<Sample> {
         "the client did not read what the far end sent"
     );
     let counted = far_end.finish(client)?;
+    let due = match case.task {
+        Task::GuaranteedConsume => received,
+        _ => sent,
+    };
     ensure!(
-        counted == sent,
-        "the far end counted {counted} of {sent} messages"
+        counted == due,
+        "the far end counted {counted} of {due} messages"
     );
 
-    let bytes = (sent - sent_before) * frames::encode(case.messages, 0)?.len() as u64;
-    // The vendor's count is that of the process, so in `Call` it has a write to the far end's pipe
-    // for each burst.
-    if !matches!(case.task, Task::Receive | Task::Call) && writes > 0 {
-        sample.bytes_per_write = Some(bytes as f64 / writes as f64);
-    }
+    let bytes = |frame_len: usize| Some((sent - sent_before) * frame_len as u64);
+    let written = match case.task {
+        // The vendor's count of writes is that of the process, so in `Call` it has a write to the
+        // far end's pipe for each burst.
+        Task::Receive | Task::Call => None,
+        Task::GuaranteedConsume => Some(count),
+        Task::GuaranteedPublish => bytes(Window::of_publishes(case.messages)?.frame_len()),
+        _ => bytes(frames::encode(case.messages, 0)?.len()),
+    };
+    sample.per_write = written
+        .filter(|_| writes > 0)
+        .map(|written| written as f64 / writes as f64);
     sample.far_end_idle = sample.far_end_idle.filter(|_| !case.far_end_blocks);
     Ok(sample)
 }
@@ -148,6 +160,14 @@ impl<C: Client> Run<C> {
             Task::RoundTrip => self.round_trips(count),
             Task::Load { per_second } => self.load(count, per_second),
             Task::Call => self.calls(count),
+            Task::GuaranteedPublish => self.throughput(count, |run, count| {
+                run.send(count)?;
+                run.client.wait_for(run.sent).map(drop)
+            }),
+            Task::GuaranteedConsume => self.throughput(count, |run, count| {
+                run.receive(count)?;
+                run.client.settle()
+            }),
         }
     }
 

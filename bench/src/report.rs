@@ -39,7 +39,11 @@ pub(crate) fn table(results: &Results) -> String {
         true => ["rate", "far end idle"],
         false => ["p50", "p99"],
     };
-    let shared_columns = ["vs vendor", "vs floor", "bytes/write"];
+    let per_write = match results.case.task {
+        Task::GuaranteedConsume => "messages/ack",
+        _ => "bytes/write",
+    };
+    let shared_columns = ["vs vendor", "vs floor", per_write];
     let mut table = Table::new();
     table
         .load_preset(presets::ASCII_MARKDOWN)
@@ -51,8 +55,8 @@ pub(crate) fn table(results: &Results) -> String {
 
     let mut text = format!("{table}\n");
     for (_, ours) in results.apis() {
-        for &target in &results.case.targets {
-            text += &verdict(results, ours, target);
+        for alternatives in &results.case.targets {
+            text += &verdict(results, ours, alternatives);
         }
     }
     text
@@ -73,14 +77,14 @@ fn row(results: &Results, series: &Series) -> Vec<String> {
         let ratio = series.ratio(results.side(side)?, Statistic::Headline)?;
         (ratio.is_normal() && side != series.contender.side).then(|| format!("{ratio:.2}x"))
     };
-    let bytes_per_write = series.median(|sample| sample.bytes_per_write);
+    let per_write = series.median(|sample| sample.per_write);
     let cells = [
         Some(series.contender.name.to_owned()),
         first,
         second,
         versus(Side::Vendor),
         versus(Side::Floor),
-        bytes_per_write.map(|bytes| format!("{bytes:.0}")),
+        per_write.map(|amount| format!("{amount:.0}")),
     ];
     cells.map(Option::unwrap_or_default).into()
 }
@@ -93,23 +97,37 @@ fn latency(nanos: f64) -> String {
     }
 }
 
-fn verdict(results: &Results, ours: &Series, target: Target) -> String {
-    let bound = match (results.case.task.is_throughput(), target.statistic) {
+/// One alternative that is met is enough, so a miss needs them all measured.
+fn verdict(results: &Results, ours: &Series, alternatives: &[Target]) -> String {
+    let bound = match (results.case.task.is_throughput(), alternatives[0].statistic) {
         (true, _) => "rate at least",
         (false, Statistic::Headline) => "p50 at most",
         (false, Statistic::P99) => "p99 at most",
     };
-    let rival = results.case.contender(target.against);
-    let rival = rival.expect("a target names a contender of its case").name;
-    let outcome = match results.judge(ours, target) {
-        None => "not measured".to_owned(),
-        Some((f64::INFINITY, _)) => "MISSED (saturated)".to_owned(),
-        Some((ratio, true)) => format!("met ({ratio:.3}x)"),
-        Some((ratio, false)) => format!("MISSED ({ratio:.3}x)"),
+    let (mut wanted, mut found) = (Vec::new(), Vec::new());
+    let (mut met, mut all_measured) = (false, true);
+    for &target in alternatives {
+        let rival = results.case.contender(target.against);
+        let rival = rival.expect("a target names a contender of its case").name;
+        wanted.push(format!("{}x \"{rival}\"", target.ratio));
+        let judged = results.judge(ours, target);
+        met |= judged.is_some_and(|(_, met)| met);
+        all_measured &= judged.is_some();
+        found.push(match judged {
+            None => "not measured".to_owned(),
+            Some((f64::INFINITY, _)) => "saturated".to_owned(),
+            Some((ratio, _)) => format!("{ratio:.3}x"),
+        });
+    }
+    let outcome = match (met, all_measured) {
+        (true, _) => format!("met ({})", found.join(", ")),
+        (false, true) => format!("MISSED ({})", found.join(", ")),
+        (false, false) => "not measured".to_owned(),
     };
     format!(
-        "Target for {}: {bound} {}x \"{rival}\": {outcome}\n",
-        ours.contender.name, target.ratio
+        "Target for {}: {bound} {}: {outcome}\n",
+        ours.contender.name,
+        wanted.join(" or ")
     )
 }
 
@@ -149,6 +167,23 @@ mod tests {
         let run = |ours| Results::made_up("rtt-100", &[(OURS, &[ours]), (Side::Floor, &[100.0])]);
         assert_eq!(verdicts(&run(104.0)), ["met (1.040x)", "not measured"]);
         assert_eq!(verdicts(&run(106.0)), ["MISSED (1.060x)", "not measured"]);
+    }
+
+    #[test]
+    fn either_alternative_meets_a_target_and_a_miss_needs_both() {
+        let run = |vendor: Option<f64>, floor| {
+            let figures = [
+                (OURS, &[9.0][..]),
+                (Side::Vendor, vendor.as_slice()),
+                (Side::Floor, &[floor]),
+            ];
+            verdicts(&Results::made_up("guaranteed-publish", &figures))
+        };
+        assert_eq!(run(Some(3.0), 18.0), ["met (3.000x, 0.500x)"]);
+        assert_eq!(run(Some(6.0), 10.0), ["met (1.500x, 0.900x)"]);
+        assert_eq!(run(Some(6.0), 18.0), ["MISSED (1.500x, 0.500x)"]);
+        assert_eq!(run(None, 10.0), ["met (not measured, 0.900x)"]);
+        assert_eq!(run(None, 18.0), ["not measured"]);
     }
 
     #[test]

@@ -28,6 +28,8 @@ impl Text {
 
 /// Where every message goes: 21 bytes.
 pub const TOPIC: Text = Text::new(c"md/eq/xnas/aapl/quote");
+/// The queue that a consumer binds to.
+pub const QUEUE: Text = Text::new(c"quotes");
 /// The name of the string property.
 pub const VENUE: Text = Text::new(c"venue");
 /// The name of the integer property, which receivers look up.

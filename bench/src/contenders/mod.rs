@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use self::native::guaranteed::{self, Guaranteed};
 use crate::cases::Case;
 use crate::hand_off;
 use crate::measure::{self, Sample};
-use crate::workload::Messages;
 
 /// One connection to the far end. Each task is written once against this, and compiled for each
 /// contender.
@@ -22,17 +22,25 @@ pub(crate) trait Client: Sized {
         Ok(true)
     }
 
-    /// Logs in and subscribes to the workload's topic, with confirmation.
-    fn connect(far_end: SocketAddr, messages: Messages) -> Result<Self>;
+    /// Logs in and subscribes to the workload's topic, with confirmation. In a guaranteed case
+    /// it also opens the flow.
+    fn connect(far_end: SocketAddr, case: &Case) -> Result<Self>;
 
     /// Takes message `index`, which may wait for a batch. Keeps receiving under back-pressure.
     fn publish(&mut self, index: u64) -> Result<()>;
 
-    /// Sees to it that everything published leaves without a further call.
+    /// Sees to it that everything published leaves without a further call, other than the polls
+    /// for guaranteed messages' outcomes.
     fn flush(&mut self) -> Result<()>;
 
-    /// Handles what has arrived, and returns how many messages have since connecting.
+    /// Handles what has arrived, and returns how many messages have since connecting. To a
+    /// guaranteed publisher, what arrives is the outcome of each message.
     fn poll(&mut self) -> Result<u64>;
+
+    /// Has a guaranteed consumer send the acks that would otherwise wait for its timer.
+    fn settle(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Waits until `total` messages have arrived since connecting, and says when they had.
     #[inline]
@@ -104,12 +112,32 @@ const BLOCKING: Contender =
     Contender::of::<native::Detached<false>>("spinwire, blocking", Side::Variant);
 const VENDOR: Contender = Contender::of::<vendor::Tuned>("vendor, best", Side::Vendor);
 const STOCK: Contender = Contender::of::<vendor::Stock>("vendor, stock", Side::VendorStock);
-const FLOOR: Contender = Contender::of::<floor::Floor>("floor", Side::Floor);
+const FLOOR: Contender = Contender::of::<floor::Direct>("floor", Side::Floor);
+
+const LAZY: Contender = Contender::of::<Guaranteed<guaranteed::Inline<true>>>(POLLED.name, RUST);
+const EAGER: Contender =
+    Contender::of::<Guaranteed<guaranteed::Inline<false>>>("spinwire, default acks", Side::Variant);
+const WINDOWED_YIELDING: Contender =
+    Contender::of::<Guaranteed<guaranteed::Detached>>(YIELDING.name, RUST);
+const WINDOWED_VENDOR: Contender = Contender::of::<vendor::Tuned<true>>(VENDOR.name, Side::Vendor);
+const WINDOWED_STOCK: Contender =
+    Contender::of::<vendor::Stock<true>>(STOCK.name, Side::VendorStock);
+const WINDOWED_FLOOR: Contender = Contender::of::<floor::Windowed>(FLOOR.name, Side::Floor);
 
 pub(crate) const INLINE: &[Contender] = &[POLLED, VENDOR, STOCK, FLOOR];
 pub(crate) const INLINE_PUBLISHERS: &[Contender] = &[POLLED, FIFTIES, VENDOR, STOCK, FLOOR];
 pub(crate) const DETACHED: &[Contender] = &[YIELDING, BLOCKING, VENDOR, STOCK, FLOOR];
 pub(crate) const DETACHED_CALLERS: &[Contender] = &[YIELDING, BLOCKING, VENDOR, STOCK];
+pub(crate) const GUARANTEED_PUBLISHERS: &[Contender] =
+    &[LAZY, WINDOWED_VENDOR, WINDOWED_STOCK, WINDOWED_FLOOR];
+pub(crate) const GUARANTEED_CONSUMERS: &[Contender] =
+    &[LAZY, EAGER, WINDOWED_VENDOR, WINDOWED_STOCK, WINDOWED_FLOOR];
+pub(crate) const DETACHED_GUARANTEED: &[Contender] = &[
+    WINDOWED_YIELDING,
+    WINDOWED_VENDOR,
+    WINDOWED_STOCK,
+    WINDOWED_FLOOR,
+];
 pub(crate) const HAND_OFF: &[Contender] = &[
     Contender::in_process("spinwire, one way", RUST, hand_off::through_rings),
     Contender::in_process("floor, one word", Side::Floor, hand_off::through_words),

@@ -1,4 +1,4 @@
-//! The far end: a child process that answers login and then counts, replays or echoes.
+//! The far end: a child process that answers login and then counts, replays, echoes or runs a flow.
 //!
 //! ```text
 //! child:  its address
@@ -6,9 +6,13 @@
 //! parent: end of input     child: messages received, once the client has closed
 //! ```
 //!
-//! Each is a line on the child's standard input or output. An echoing child takes no counts.
+//! Each is a line on the child's standard input or output. An echoing child takes no counts. On a
+//! flow, in either direction, a message counts once it is acknowledged.
 
+mod flows;
+mod input;
 mod link;
+mod login;
 mod server;
 
 use std::env;
@@ -55,7 +59,7 @@ impl FarEnd {
         self.answer().map(Duration::from_nanos)
     }
 
-    /// Closes `client`, and returns how many messages came from it in all.
+    /// Closes `client`, and returns how many messages it published or settled in all.
     pub(crate) fn finish<C>(mut self, client: C) -> Result<u64> {
         // This first, since a client may wait for the far end to close too.
         drop(self.child.stdin.take());

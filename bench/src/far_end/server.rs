@@ -3,21 +3,21 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use socket2::SockRef;
-use spinwire_codec::{
-    Capabilities, ControlFrame, Frame, LoginResponse, Protocol, Response, Split, Subscription,
-    SubscriptionResponse,
-};
+use spinwire_codec::{Capabilities, Protocol};
 
+use super::flows::{Flow, FlowPeer, Queue, Spool};
+use super::input::Input;
 use super::link::{Link, PATIENCE};
+use super::login;
 use crate::Core;
 use crate::cases::{Case, Task};
 use crate::frames::{self, Tape};
-use crate::workload::{CYCLE, Messages, TOPIC};
+use crate::workload::{CYCLE, Messages};
 
-const READ_LEN: usize = 256 << 10;
 const REPLAY_WRITE_LEN: usize = 1 << 20;
 
 /// Serves one connection for `case`, as the parent directs.
@@ -27,23 +27,49 @@ pub(crate) fn serve(case: &Case) -> Result<()> {
     SockRef::from(&listener).set_read_timeout(Some(PATIENCE))?;
     println!("{}", listener.local_addr()?);
     let (socket, _) = listener.accept().context("no client came")?;
-    let mut peer = Peer::new(Link::new(socket, case.far_end_blocks)?, case.messages);
+    let link = Link::new(socket, case.far_end_blocks)?;
+    let counted = match case.task {
+        Task::GuaranteedPublish => serve_flow(link, Spool::new(case.messages)),
+        Task::GuaranteedConsume => serve_flow(link, Queue::new(case.messages)?),
+        _ => serve_direct(link, case),
+    };
+    println!("{}", counted?);
+    Ok(())
+}
+
+fn serve_direct(link: Link, case: &Case) -> Result<u64> {
+    let mut peer = Peer::new(link, case.messages);
     let mut replay = Replay::new(case.messages)?;
     peer.log_in()?;
 
     let echoes = matches!(case.task, Task::RoundTrip | Task::Load { .. });
     if !echoes {
-        for count in io::stdin().lines() {
-            let count = count?.parse()?;
+        for_each_count(|count| {
             match case.task {
                 Task::Receive => replay.send(&mut peer.link, count)?,
                 _ => peer.count(count)?,
             }
-            println!("{}", peer.link.take_idle().as_nanos());
-        }
+            Ok(peer.link.take_idle())
+        })?;
     }
     while peer.receive(echoes)? {}
-    println!("{}", peer.counted);
+    Ok(peer.counted)
+}
+
+fn serve_flow(link: Link, flow: impl Flow) -> Result<u64> {
+    let mut peer = FlowPeer::accept(link, flow)?;
+    for_each_count(|count| {
+        peer.transfer(count)?;
+        Ok(peer.link.take_idle())
+    })?;
+    peer.finish()
+}
+
+/// Carries out each count from the parent, and tells it the time spent waiting for the client.
+fn for_each_count(mut transfer: impl FnMut(u64) -> Result<Duration>) -> Result<()> {
+    for count in io::stdin().lines() {
+        println!("{}", transfer(count?.parse()?)?.as_nanos());
+    }
     Ok(())
 }
 
@@ -75,21 +101,17 @@ impl Replay {
 struct Peer<L> {
     link: L,
     messages: Messages,
-    /// Starts with the first `partial` bytes of a frame that is not yet whole.
-    buffer: Box<[u8]>,
-    partial: usize,
+    input: Input,
     subscribed: bool,
     counted: u64,
 }
 
 impl<L: Read + Write> Peer<L> {
     fn new(link: L, messages: Messages) -> Self {
-        let buffer = vec![0; READ_LEN].into();
         Self {
             link,
             messages,
-            buffer,
-            partial: 0,
+            input: Input::new(),
             subscribed: false,
             counted: 0,
         }
@@ -125,17 +147,15 @@ impl<L: Read + Write> Peer<L> {
 
     /// Reads once, and returns whether the connection is still open.
     fn receive(&mut self, echo: bool) -> Result<bool> {
-        let end = self.partial + self.link.read(&mut self.buffer[self.partial..])?;
-        if end == self.partial {
+        let bytes = self.input.read(&mut self.link)?;
+        if bytes.is_empty() {
             return Ok(false);
         }
         // Echoing first keeps the counting out of the round trip.
         if echo {
-            self.link.write_all(&self.buffer[self.partial..end])?;
+            self.link.write_all(bytes)?;
         }
-        let mut rest = &self.buffer[..end];
-        while let Split::Frame(frame) = Frame::split(rest, READ_LEN)? {
-            rest = &rest[frame.as_bytes().len()..];
+        self.input.drain(|frame| {
             if frame.protocol() == Protocol::MESSAGE {
                 // The first cycle shows, during the warm-up, that each client sets every field.
                 if self.counted < CYCLE as u64 {
@@ -143,43 +163,12 @@ impl<L: Read + Write> Peer<L> {
                 }
                 self.counted += 1;
             } else if !self.subscribed {
-                self.subscribed = answer(frame, &mut self.link)?;
+                self.subscribed = login::answer(frame, Capabilities::default(), &mut self.link)?;
             }
-        }
-        self.partial = rest.len();
-        self.buffer.copy_within(end - self.partial..end, 0);
+            Ok(())
+        })?;
         Ok(true)
     }
-}
-
-/// Grants a login or a subscription, and returns whether it was that to the workload's topic.
-fn answer(request: Frame, link: &mut impl Write) -> Result<bool> {
-    let mut answer = Vec::new();
-    let mut is_topic = false;
-    match request.protocol() {
-        Protocol::LOGIN => LoginResponse {
-            vpn: Some("default".into()),
-            inbox_base: Some("#P2P/v:far-end/client".into()),
-            capabilities: Some(Capabilities::default()),
-            ..LoginResponse::default()
-        }
-        .append_to(&mut answer)?,
-        Protocol::SUBSCRIPTION => {
-            let Subscription { tag, filter, .. } = Subscription::parse(request)?;
-            is_topic = filter == TOPIC.text;
-            if tag.is_some() {
-                SubscriptionResponse {
-                    tag,
-                    response: Response::OK,
-                    request: None,
-                }
-                .append_to(&mut answer)?;
-            }
-        }
-        _ => {}
-    }
-    link.write_all(&answer)?;
-    Ok(is_topic)
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! spinwire through its public Rust API: one call a message, and default sizes throughout.
 
+pub(super) mod guaranteed;
+
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -10,6 +12,7 @@ use spinwire::{
 };
 
 use super::Client;
+use crate::cases::Case;
 use crate::workload::{Messages, TOPIC};
 use crate::{Core, frames};
 
@@ -70,6 +73,13 @@ fn config(far_end: SocketAddr) -> Result<Config> {
     Ok(Config::from_url(&format!("tcp://{far_end}"))?.reconnect_retry_count(Retries::Count(0)))
 }
 
+/// A reactor that never yielded would keep the far end waiting for a time slice.
+fn yielding(config: Config) -> Config {
+    config
+        .optimize_for(Optimize::Latency)
+        .reactor_wait(WaitStrategy::Yield)
+}
+
 /// An inline session that also flushes after each `FLUSH_EVERY` messages, unless that is zero.
 pub(super) struct Inline<const FLUSH_EVERY: u64 = 0> {
     publisher: Publisher<spinwire::Inline>,
@@ -77,11 +87,11 @@ pub(super) struct Inline<const FLUSH_EVERY: u64 = 0> {
 }
 
 impl<const FLUSH_EVERY: u64> Client for Inline<FLUSH_EVERY> {
-    fn connect(far_end: SocketAddr, messages: Messages) -> Result<Self> {
+    fn connect(far_end: SocketAddr, case: &Case) -> Result<Self> {
         let session =
             InlineSession::connect_inline(config(far_end)?.optimize_for(Optimize::Latency))?;
         Ok(Self {
-            publisher: Publisher::new(session, messages)?,
+            publisher: Publisher::new(session, case.messages)?,
             tally: Tally::default(),
         })
     }
@@ -129,17 +139,14 @@ pub(super) struct Detached<const SPINS: bool> {
 }
 
 impl<const SPINS: bool> Client for Detached<SPINS> {
-    fn connect(far_end: SocketAddr, messages: Messages) -> Result<Self> {
+    fn connect(far_end: SocketAddr, case: &Case) -> Result<Self> {
         let mut config = config(far_end)?.reactor_core(Core::FarEnd as usize);
         if SPINS {
-            // A reactor that never yielded would keep the far end waiting for a time slice.
-            config = config
-                .optimize_for(Optimize::Latency)
-                .reactor_wait(WaitStrategy::Yield);
+            config = yielding(config);
         }
         let (session, receiver) = Session::connect(config)?;
         Ok(Self {
-            publisher: Publisher::new(session, messages)?,
+            publisher: Publisher::new(session, case.messages)?,
             receiver,
             tally: Tally::default(),
         })
