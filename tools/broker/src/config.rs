@@ -1,13 +1,15 @@
 //! A broker's settings.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use spinwire_codec::Login;
 use spinwire_runtime::{SocketOptions, WaitStrategy};
 
-use crate::Error;
+use crate::{Error, QueueConfig};
 
 /// The VPN of a client that names none.
 pub const DEFAULT_VPN: &str = "default";
@@ -20,9 +22,19 @@ pub struct BrokerConfig {
     /// Who may log in. With none, the default, any login to any VPN is accepted, and `listen` must
     /// be a loopback address.
     pub users: Vec<User>,
+    /// The folder of the spool, which is created if need be, and locked. With none, the default,
+    /// queues and their messages last only as long as the broker.
+    pub data_dir: Option<PathBuf>,
+    /// The queues to create at the start, or to give these settings if the spool has them already.
+    pub queues: Vec<QueueConfig>,
+    /// The size of the spool's files, of which the disk needs room for two. The default is 16 MiB.
+    pub segment_size: usize,
+    /// How many bytes of guaranteed messages a broker with no folder holds. The default is 1 GiB.
+    pub memory_limit: usize,
     /// How many clients may be logged in at once. The default is 10,000.
     pub max_connections: usize,
-    /// How many subscriptions a client may have beside its inbox. The default is 500,000.
+    /// How many subscriptions a client may have beside its inbox, and how many it may give a queue.
+    /// The default is 500,000.
     pub max_subscriptions: usize,
     /// How many bytes of messages may wait for one subscriber before the oldest are dropped. A
     /// single larger message still fits. The default is 64 MiB.
@@ -45,6 +57,10 @@ impl Default for BrokerConfig {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             users: Vec::new(),
+            data_dir: None,
+            queues: Vec::new(),
+            segment_size: 16 << 20,
+            memory_limit: 1 << 30,
             max_connections: 10_000,
             max_subscriptions: 500_000,
             subscriber_buffer: 64 << 20,
@@ -67,6 +83,14 @@ impl BrokerConfig {
         }
         if self.login_timeout.is_zero() {
             return Err(Error::ZeroSetting("the login time-out"));
+        }
+        let mut names = BTreeSet::new();
+        for queue in &self.queues {
+            queue.check()?;
+            if !names.insert((&queue.vpn, &queue.name)) {
+                let (name, cause) = (queue.name.clone(), "it is defined twice".into());
+                return Err(Error::Queue { name, cause });
+            }
         }
         self.users.iter().try_for_each(User::check)
     }

@@ -3,7 +3,7 @@
 use spinwire_runtime::Counter;
 
 spinwire_runtime::counters! {
-    /// A snapshot of a broker's counters. The first four go up and down; the rest only grow.
+    /// A snapshot of a broker's counters. The first eight go up and down; the rest only grow.
     pub struct Counters, live in LiveCounters {
         /// Open connections, including those that are still logging in or already closing.
         connections,
@@ -13,6 +13,14 @@ spinwire_runtime::counters! {
         subscriptions,
         /// Bytes reserved for the connections' buffers, measured once a second.
         buffer_bytes,
+        /// Queues and topic endpoints.
+        endpoints,
+        /// Consumers' and browsers' flows.
+        flows,
+        /// Messages in the spool. One that several endpoints hold counts once.
+        spooled_messages,
+        /// The size of the spool's files, measured once a second.
+        disk_bytes,
         /// Logins accepted.
         logins,
         /// Logins refused.
@@ -35,6 +43,22 @@ spinwire_runtime::counters! {
         messages_discarded,
         /// Copies still unsent when their subscriber's connection ended.
         messages_abandoned,
+        /// Guaranteed messages that had arrived before, and were only answered again.
+        messages_repeated,
+        /// Copies put in an endpoint.
+        messages_queued,
+        /// Copies that an endpoint had to go without, although the message was not refused.
+        messages_not_queued,
+        /// Messages that a consumer rejected, or that ran out of redeliveries.
+        messages_dead,
+        /// Guaranteed messages sent on flows.
+        deliveries,
+        /// Those of them that were flagged as redelivered.
+        redeliveries,
+        /// Transactions committed.
+        commits,
+        /// Rollbacks and failed commits.
+        rollbacks,
         /// Bytes received.
         bytes_in,
         /// Bytes sent.

@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use spinwire_runtime::StartError;
+use spinwire_runtime::log::LogError;
 use thiserror::Error;
 
 use crate::Counters;
 
-/// Why a broker could not start, or a wait for it ended in vain.
+/// Why a broker could not start or go on, or could not do what it was asked.
 #[derive(Debug, Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -45,6 +46,29 @@ pub enum Error {
     /// The broker's thread could not be started or pinned.
     #[error(transparent)]
     Start(#[from] StartError),
+    /// The spool is locked, damaged, too new or out of reach.
+    #[error("cannot open the spool: {0}")]
+    Spool(LogError),
+    /// The spool can no longer be written, for this reason.
+    #[error("the spool has failed: {0}")]
+    SpoolFailed(String),
+    /// The spool has no room to record a change.
+    #[error("the disk that holds the spool is full")]
+    DiskFull,
+    /// Only from a [`BrokerCore`](crate::protocol::BrokerCore): the log's worker must work first.
+    #[error("the spool is busy")]
+    SpoolBusy,
+    /// A queue is unknown, or its settings are wrong.
+    #[error("queue {name:?}: {cause}")]
+    Queue {
+        /// Its name.
+        name: String,
+        /// What is wrong.
+        cause: String,
+    },
+    /// The broker's thread has ended.
+    #[error("the broker has stopped")]
+    Stopped,
     /// [`Broker::wait_until`](crate::Broker::wait_until) ran out of time.
     #[error("the broker did not reach the awaited state within {waited:?}: {counters:?}")]
     WaitTimedOut {

@@ -17,10 +17,14 @@ mod config;
 mod counters;
 mod error;
 pub mod protocol;
+mod queue;
 mod server;
+mod spool;
 
 pub use broker::Broker;
 pub use config::{BrokerConfig, DEFAULT_VPN, User};
 pub use counters::Counters;
 pub use error::Error;
+pub use queue::{QueueConfig, QueueStatus, RejectOnDiscard};
+pub use spinwire_codec::assured::{AccessType, Permission};
 pub use spinwire_runtime::{SocketOptions, WaitStrategy};

@@ -2,11 +2,14 @@
 
 use std::io::{self, ErrorKind};
 use std::mem;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use log::{debug, info, warn};
+use spinwire_runtime::log::WorkerThread;
 use spinwire_runtime::{Listener, Nanos, Pollable, Readiness, Stream, Turn, resident_buffer};
 
+use crate::Error;
 use crate::protocol::{BrokerCore, ConnectionId, Status};
 
 pub(crate) const LISTENER_KEY: u32 = u32::MAX;
@@ -18,12 +21,45 @@ const ACCEPTS_PER_TURN: usize = 16;
 /// The pause after accepting fails, which it does for as long as descriptors are used up.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
+/// Something that the owner wants done. It is called each turn until it says that it is done.
+pub(crate) type Command = Box<dyn FnMut(&mut BrokerCore) -> bool + Send>;
+
+/// The server's end of a [`Broker`](crate::Broker).
+pub(crate) struct Owner {
+    inbox: mpsc::Receiver<Command>,
+    commands: Vec<Command>,
+    /// Why the spool failed, if it has.
+    failure: Arc<OnceLock<String>>,
+}
+
+impl Owner {
+    pub(crate) fn new(inbox: mpsc::Receiver<Command>, failure: Arc<OnceLock<String>>) -> Self {
+        Self {
+            inbox,
+            commands: Vec::new(),
+            failure,
+        }
+    }
+
+    #[inline]
+    fn serve(&mut self, core: &mut BrokerCore) {
+        self.commands.extend(self.inbox.try_iter());
+        self.commands.retain_mut(|command| !command(core));
+        if let Err(Error::SpoolFailed(cause)) = core.check_spool() {
+            self.failure.get_or_init(|| cause);
+        }
+    }
+}
+
 /// A turn reads each active connection once, then writes each once.
 pub(crate) struct Server {
     listener: Listener,
     /// When to try again, while accepting fails.
     accept_retry: Option<Nanos>,
     core: BrokerCore,
+    /// Dropping it syncs what the core has written.
+    _worker: Option<WorkerThread>,
+    owner: Owner,
     /// Indexed by connection id, which is also the socket's key.
     links: Vec<Option<Link>>,
     /// The connections that may have something to read or write.
@@ -40,11 +76,18 @@ struct Link {
 }
 
 impl Server {
-    pub(crate) fn new(listener: Listener, core: BrokerCore) -> Self {
+    pub(crate) fn new(
+        listener: Listener,
+        core: BrokerCore,
+        worker: Option<WorkerThread>,
+        owner: Owner,
+    ) -> Self {
         Self {
             listener,
             accept_retry: None,
             core,
+            _worker: worker,
+            owner,
             links: Vec::new(),
             active: Vec::new(),
             read_buffer: resident_buffer(READ_LEN),
@@ -180,6 +223,7 @@ impl Pollable for Server {
             work += usize::from(self.read(self.active[index], turn));
         }
         self.core.handle_timeout(turn.now());
+        self.owner.serve(&mut self.core);
         while let Some(id) = self.core.poll_changed() {
             self.activate(id);
         }
@@ -201,5 +245,15 @@ impl Pollable for Server {
     fn deadline(&self) -> Nanos {
         let retry = self.accept_retry.unwrap_or(Nanos::NEVER);
         self.core.deadline().min(retry)
+    }
+
+    fn is_finished(&self) -> bool {
+        self.owner.failure.get().is_some()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.core.close();
     }
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use log::warn;
 use slab::Slab;
-use spinwire_codec::{ControlFrame, EncodeError};
+use spinwire_codec::ControlFrame;
 use spinwire_runtime::Nanos;
 
 use super::Status;
+use super::guaranteed::Client;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::peak::Peak;
@@ -28,6 +29,7 @@ pub(super) struct Connection {
     /// The start of a frame whose end has not arrived.
     pub(super) partial_frame: Vec<u8>,
     pub(super) partial_peak: Peak,
+    pub(super) stall: Option<Stall>,
     pub(super) outbox: Outbox,
     /// The serial number of the last message queued here, so that none is queued twice.
     pub(super) last_message: u64,
@@ -36,7 +38,17 @@ pub(super) struct Connection {
     changed: bool,
 }
 
+/// Input that waits for the spool. It follows any `partial_frame`, which is then a whole one.
+pub(super) struct Stall {
+    pub(super) unread: Vec<u8>,
+    pub(super) input_ended: bool,
+}
+
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all connections are logged in"
+)]
 pub(super) enum Phase {
     LoggingIn,
     LoggedIn(Session),
@@ -59,16 +71,21 @@ pub(super) struct Session {
     pub(super) deliver_to_one_rank: (u8, u64),
     /// Each filter, and whether it is deliver-always.
     pub(super) subscriptions: BTreeMap<Box<str>, bool>,
+    pub(super) client: Client,
 }
 
 impl Connection {
     #[inline]
     pub(super) fn status(&self) -> Status {
-        match self.phase {
-            Phase::Closing => Status::Closing,
-            Phase::Expired => Status::Expired,
-            _ if self.outbox.is_congested() => Status::Congested,
-            _ => Status::Open,
+        let held = match &self.phase {
+            Phase::Closing => return Status::Closing,
+            Phase::Expired => return Status::Expired,
+            Phase::LoggingIn => 0,
+            Phase::LoggedIn(session) => session.client.held.len(),
+        };
+        match self.stall.is_some() || self.outbox.is_congested(held) {
+            true => Status::Congested,
+            false => Status::Open,
         }
     }
 
@@ -137,6 +154,7 @@ impl Connections {
             deadline: login_deadline,
             partial_frame: Vec::new(),
             partial_peak: Peak::default(),
+            stall: None,
             outbox: Outbox::default(),
             last_message: 0,
             unreported_discards: 0,
@@ -184,18 +202,11 @@ impl Connections {
 
     /// Queues a response whose fields all have a valid length.
     pub(super) fn respond(&mut self, id: ConnectionId, response: &impl ControlFrame) {
-        self.try_respond(id, response)
-            .expect("the response's fields are within their limits");
-    }
-
-    pub(super) fn try_respond(
-        &mut self,
-        id: ConnectionId,
-        response: &impl ControlFrame,
-    ) -> Result<(), EncodeError> {
+        self.scratch.clear();
+        let encoded = response.append_to(&mut self.scratch);
+        encoded.expect("the response's fields are within their limits");
+        self.table[id.0].outbox.push_urgent(&self.scratch);
         self.mark_changed(id);
-        let outbox = &mut self.table[id.0].outbox;
-        outbox.push_response(response, &mut self.scratch)
     }
 }
 

@@ -5,7 +5,6 @@ use spinwire_codec::{Filter, Level, Login, Text};
 use super::refusal::{self, Refusal};
 
 pub(super) const ROUTER_NAME: &str = "spinwire";
-pub(super) const VIRTUAL_ROUTER: &str = "v:spinwire";
 
 /// A valid client name and its inbox: the topics at and below a base.
 #[derive(Debug)]
@@ -20,7 +19,7 @@ impl Inbox {
         let name = name.to_str().map_err(|_| refusal::BAD_CLIENT_NAME)?;
         let name_len = name.len();
         // The level before the name is its length, which keeps `a/b` out of the inbox of `a`.
-        let base = format!("#P2P/{VIRTUAL_ROUTER}/{name_len:08}/{name}");
+        let base = format!("#P2P/v:{ROUTER_NAME}/{name_len:08}/{name}");
         let literal = Filter::parse(&base).is_ok_and(|base| base.levels().all(is_literal));
         if !literal || name_len > Login::MAX_CLIENT_NAME_LEN {
             return Err(refusal::BAD_CLIENT_NAME);

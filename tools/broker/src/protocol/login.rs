@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use log::{info, warn};
+use spinwire_codec::assured::Version;
 use spinwire_codec::{Capabilities, Login, LoginKind, LoginResponse, Response, Text};
 use spinwire_runtime::Nanos;
 
 use super::connection::{Phase, Session};
-use super::inbox::{Inbox, ROUTER_NAME, VIRTUAL_ROUTER};
+use super::guaranteed::{Client, MAX_GUARANTEED_SIZE};
+use super::inbox::{Inbox, ROUTER_NAME};
 use super::refusal::{self, Refusal};
 use super::{BrokerCore, ConnectionId, access};
 use crate::counters::decrement;
@@ -54,11 +56,13 @@ impl BrokerCore {
             return Err(refusal::TOO_MANY_CLIENTS);
         }
 
-        let welcome = welcome(vpn, &inbox, login.no_local);
+        let virtual_router = format!("v:{ROUTER_NAME}-{:016x}", self.spool.id());
+        let welcome = welcome(vpn, &virtual_router, &inbox, login.no_local);
         self.connections.respond(id, &welcome);
         let session = Session {
             vpn: self.vpns.join(vpn, inbox.client_name(), id),
             username: username.to_vec(),
+            client: Client::new(inbox.client_name()),
             inbox,
             no_local: login.no_local,
             silence_limit: self.silence_limit(login),
@@ -160,11 +164,15 @@ impl BrokerCore {
         let connection = &mut self.connections[id];
         connection.report_discards();
         connection.partial_frame = Vec::new();
+        if connection.stall.take().is_some() {
+            self.stalled.retain(|&other| other != id);
+        }
         self.counters
             .messages_abandoned
             .add(connection.outbox.abandon_messages());
         if matches!(connection.phase, Phase::LoggedIn(_)) {
             self.unsubscribe_where(id, |_, _| true);
+            self.detach_client(id);
             let session = self.connections.session(id);
             self.vpns.leave(session.vpn, session.inbox.client_name());
             decrement(&self.counters.clients);
@@ -181,7 +189,12 @@ fn checked_description<'a>(login: &Login<'a>) -> Result<Text<'a>, Refusal> {
         .ok_or(refusal::DESCRIPTION_TOO_LONG)
 }
 
-fn welcome<'a>(vpn: &'a str, inbox: &'a Inbox, no_local: bool) -> LoginResponse<'a> {
+fn welcome<'a>(
+    vpn: &'a str,
+    virtual_router: &'a str,
+    inbox: &'a Inbox,
+    no_local: bool,
+) -> LoginResponse<'a> {
     LoginResponse {
         software_version: Some(env!("CARGO_PKG_VERSION").into()),
         platform: Some(env!("CARGO_PKG_NAME").into()),
@@ -190,10 +203,22 @@ fn welcome<'a>(vpn: &'a str, inbox: &'a Inbox, no_local: bool) -> LoginResponse<
         capabilities: Some(
             Capabilities::NO_LOCAL
                 | Capabilities::SHARED_SUBSCRIPTIONS
-                | Capabilities::TRANSPORT_CONTEXT,
+                | Capabilities::TRANSPORT_CONTEXT
+                | Capabilities::GUARANTEED_PUBLISH
+                | Capabilities::GUARANTEED_CONSUME
+                | Capabilities::TEMPORARY_ENDPOINTS
+                | Capabilities::BROWSER
+                | Capabilities::ENDPOINT_MANAGEMENT
+                | Capabilities::QUEUE_SUBSCRIPTIONS
+                | Capabilities::TRANSACTED_SESSIONS
+                | Capabilities::ACTIVE_FLOW_INDICATION
+                | Capabilities::DISCARD_BEHAVIOUR
+                | Capabilities::NEGATIVE_OUTCOMES,
         ),
+        max_guaranteed_size: Some(MAX_GUARANTEED_SIZE),
+        assured_ctrl_versions: Some([Version::V2 as u8, Version::V4 as u8]),
         max_direct_size: Some(MAX_DIRECT_SIZE),
-        virtual_router: Some(VIRTUAL_ROUTER.into()),
+        virtual_router: Some(virtual_router.into()),
         router_name: Some(ROUTER_NAME.into()),
         no_local,
         ..LoginResponse::default()

@@ -2,6 +2,7 @@
 
 mod access;
 mod connection;
+mod guaranteed;
 mod inbox;
 mod input;
 mod login;
@@ -19,12 +20,15 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use spinwire_runtime::Nanos;
+use spinwire_runtime::log::{Storage, Worker};
 
 pub use self::connection::ConnectionId;
 use self::connection::{Connections, Phase};
+use self::guaranteed::{Agenda, Endpoints, Publisher, Resumable, TransactedSession};
 use self::timers::Timers;
 use self::vpn::Vpns;
 use crate::counters::LiveCounters;
+use crate::spool::Spool;
 use crate::{BrokerConfig, Counters, Error};
 
 /// A broker as a state machine: the same calls always give the same bytes.
@@ -34,7 +38,8 @@ use crate::{BrokerConfig, Counters, Error};
 /// 1. Pass what arrived to [`handle_input`](Self::handle_input), or
 ///    [`handle_end_of_input`](Self::handle_end_of_input).
 /// 2. Call [`handle_timeout`](Self::handle_timeout), by the [`deadline`](Self::deadline) at the
-///    latest.
+///    latest, and after each step of the log's worker. This ends a turn: acknowledgements and
+///    guaranteed deliveries are made here.
 /// 3. For each connection from [`poll_changed`](Self::poll_changed), and each with output left
 ///    over, write its [`output`](Self::output), report how much to
 ///    [`handle_sent`](Self::handle_sent), and act on its [`status`](Self::status).
@@ -46,6 +51,16 @@ pub struct BrokerCore {
     vpns: Vpns,
     timers: Timers,
     counters: Arc<LiveCounters>,
+    spool: Spool,
+    endpoints: Endpoints,
+    publishers: Resumable<Publisher>,
+    sessions: Resumable<TransactedSession>,
+    agenda: Agenda,
+    /// The connections whose next frame waits for the spool, longest first.
+    stalled: Vec<ConnectionId>,
+    /// The serial number of the last message forwarded.
+    forwarded: u64,
+    scratch: Vec<u8>,
 }
 
 /// What the transport should do with a connection.
@@ -53,7 +68,7 @@ pub struct BrokerCore {
 pub enum Status {
     /// Read and write.
     Open,
-    /// Only write: the client is not reading the responses to its requests.
+    /// Only write: the client is not reading its responses, or its next request waits for the disk.
     Congested,
     /// Write what is left, then close. Input is ignored.
     Closing,
@@ -62,16 +77,51 @@ pub enum Status {
 }
 
 impl BrokerCore {
-    /// A broker with no connections. It leaves the socket and thread settings to the transport.
-    pub fn new(config: BrokerConfig) -> Result<Self, Error> {
+    /// A broker that keeps everything in memory. It leaves the socket, thread and folder settings
+    /// to the transport.
+    ///
+    /// Clients tell by its names that a broker has lost their messages. Those are made from `seed`,
+    /// so each start needs another.
+    pub fn new(config: BrokerConfig, seed: u64) -> Result<Self, Error> {
         config.check()?;
-        Ok(Self {
+        let spool = Spool::in_memory(seed, config.memory_limit);
+        let mut core = Self::with_spool(config, spool);
+        core.create_configured_queues()?;
+        Ok(core)
+    }
+
+    /// A broker that carries on from the spool in `storage`, or starts one there that is named
+    /// after `seed`. Nothing more is synced unless the worker is stepped or spawned.
+    pub fn open(
+        config: BrokerConfig,
+        seed: u64,
+        storage: Box<dyn Storage>,
+    ) -> Result<(Self, Worker), Error> {
+        config.check()?;
+        let opened = Spool::open(storage, config.segment_size, seed);
+        let (spool, facts, mut worker) = opened.map_err(Error::Spool)?;
+        let mut core = Self::with_spool(config, spool);
+        core.restore(facts);
+        core.establish(&mut worker)?;
+        Ok((core, worker))
+    }
+
+    fn with_spool(config: BrokerConfig, spool: Spool) -> Self {
+        Self {
             config,
             connections: Connections::default(),
             vpns: Vpns::default(),
             timers: Timers::default(),
             counters: Arc::default(),
-        })
+            spool,
+            endpoints: Endpoints::default(),
+            publishers: Resumable::default(),
+            sessions: Resumable::default(),
+            agenda: Agenda::default(),
+            stalled: Vec::new(),
+            forwarded: 0,
+            scratch: Vec::new(),
+        }
     }
 
     /// The counters as they are now.
@@ -131,7 +181,11 @@ impl BrokerCore {
     /// Takes note that the first `len` bytes of the [`output`](Self::output) were written.
     #[inline]
     pub fn handle_sent(&mut self, id: ConnectionId, len: usize) {
-        let messages = self.connections[id].outbox.advance(len);
+        let outbox = &mut self.connections[id].outbox;
+        let messages = outbox.advance(len);
+        if outbox.take_room_for_deliveries() {
+            self.resume_deliveries(id);
+        }
         self.counters.bytes_out.add(len as u64);
         self.counters.messages_out.add(messages);
     }

@@ -3,12 +3,16 @@
 use std::collections::VecDeque;
 use std::io::IoSlice;
 
-use spinwire_codec::{ControlFrame, EncodeError, Frame};
+use spinwire_codec::Frame;
 
 use super::peak::{MIN_CAPACITY, Peak};
 
 /// Past this many bytes of unsent responses, a client's requests are left unread.
 const MAX_RESPONSE_BACKLOG: usize = 1 << 20;
+
+/// Guaranteed deliveries are queued until they reach this many bytes, and the rest stay in the spool
+/// until those have left. Between two such batches, direct messages get as many bytes.
+const BATCH_LEN: usize = 256 << 10;
 
 /// The queue of lengths is sized for messages of this many bytes, and grows for smaller ones.
 const SMALL_MESSAGE_LEN: usize = 128;
@@ -18,9 +22,16 @@ const SMALL_MESSAGE_LEN: usize = 128;
 /// Both are rings that grow on demand, so they stop allocating once they fit the traffic.
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
-    /// Responses, behind `carried` bytes that finish a half-written message.
+    /// Responses and guaranteed deliveries, behind `carried` bytes that finish a half-written message.
     urgent: VecDeque<u8>,
     carried: usize,
+    urgent_peak: Peak,
+    /// The bytes of deliveries queued since `urgent` was last empty.
+    batch: usize,
+    /// The bytes of direct messages that go before the next batch.
+    direct_share: usize,
+    /// Whether a delivery has been turned away.
+    room_wanted: bool,
     /// Whole messages, behind `begun` bytes that finish a half-written one. While there are such
     /// bytes, `urgent` is empty.
     messages: VecDeque<u8>,
@@ -35,25 +46,45 @@ impl Outbox {
         self.urgent.is_empty() && self.messages.is_empty()
     }
 
-    pub(super) fn is_congested(&self) -> bool {
-        self.urgent.len() - self.carried > MAX_RESPONSE_BACKLOG
+    /// `held` more bytes of responses are on their way here.
+    #[inline]
+    pub(super) fn is_congested(&self, held: usize) -> bool {
+        self.urgent.len() - self.carried + held > MAX_RESPONSE_BACKLOG + self.batch
     }
 
     pub(super) fn reserved_bytes(&self) -> usize {
         self.urgent.capacity() + self.messages.capacity() + self.lens.capacity() * size_of::<u32>()
     }
 
-    /// Queues a response, which is never dropped. `scratch` saves an allocation.
-    pub(super) fn push_response(
-        &mut self,
-        response: &impl ControlFrame,
-        scratch: &mut Vec<u8>,
-    ) -> Result<(), EncodeError> {
-        scratch.clear();
-        response.append_to(scratch)?;
-        self.carry_begun_message();
-        self.urgent.extend(&*scratch);
-        Ok(())
+    /// Queues bytes that are never dropped.
+    pub(super) fn push_urgent(&mut self, bytes: &[u8]) {
+        if self.begun > 0 {
+            self.carry_begun_message();
+        }
+        self.urgent.extend(bytes);
+        self.urgent_peak.note(self.urgent.len());
+    }
+
+    fn has_room_for_deliveries(&self) -> bool {
+        self.batch < BATCH_LEN && (self.direct_share == 0 || self.messages.is_empty())
+    }
+
+    pub(super) fn admits_delivery(&mut self) -> bool {
+        let admits = self.has_room_for_deliveries();
+        self.room_wanted |= !admits;
+        admits
+    }
+
+    /// Whether a delivery that was turned away would now be admitted.
+    #[inline]
+    pub(super) fn take_room_for_deliveries(&mut self) -> bool {
+        self.room_wanted && self.has_room_for_deliveries() && std::mem::take(&mut self.room_wanted)
+    }
+
+    pub(super) fn push_delivery(&mut self, header: &[u8], body: &[u8]) {
+        self.push_urgent(header);
+        self.push_urgent(body);
+        self.batch += header.len() + body.len();
     }
 
     /// Queues a message, and returns how many older ones were dropped to stay within `limit` bytes.
@@ -112,6 +143,7 @@ impl Outbox {
 
     /// Drops the messages that have not been begun, and returns how many.
     pub(super) fn abandon_messages(&mut self) -> u64 {
+        self.room_wanted = false;
         self.messages.truncate(self.begun);
         std::mem::take(&mut self.lens).len() as u64
     }
@@ -131,6 +163,11 @@ impl Outbox {
         self.carried = self.carried.saturating_sub(of_urgent);
 
         let of_messages = len - of_urgent;
+        if self.batch > 0 && self.urgent.is_empty() && std::mem::take(&mut self.batch) >= BATCH_LEN
+        {
+            self.direct_share = self.messages.len().min(BATCH_LEN);
+        }
+        self.direct_share = self.direct_share.saturating_sub(of_messages);
         let waiting = self.lens.len();
         if of_messages == self.messages.len() {
             // Starting again at the front keeps a subscriber that keeps up in the cache.
@@ -155,8 +192,7 @@ impl Outbox {
             self.messages.shrink_to(keep);
             self.lens.shrink_to(keep / SMALL_MESSAGE_LEN);
         }
-        if self.urgent.is_empty() {
-            self.urgent.shrink_to(MIN_CAPACITY);
-        }
+        let (len, capacity) = (self.urgent.len(), self.urgent.capacity());
+        (self.urgent).shrink_to(self.urgent_peak.capacity_to_keep(len, capacity));
     }
 }

@@ -5,26 +5,49 @@ use spinwire_codec::{
 };
 
 use super::connection::Connections;
-use super::refusal::{self, Refusal};
+use super::input::Fault;
+use super::refusal::{self, Busy, Refusal};
 use super::{BrokerCore, ConnectionId};
 
 impl BrokerCore {
     #[inline]
-    pub(super) fn publish(
-        &mut self,
-        id: ConnectionId,
-        frame: Frame<'_>,
-    ) -> Result<(), DecodeError> {
+    pub(super) fn publish(&mut self, id: ConnectionId, frame: Frame<'_>) -> Result<(), Fault> {
         match MessageView::parse(frame) {
-            Ok(message) => match check(&message) {
-                Ok(()) => self.forward(id, &message),
-                Err(refusal) => self.reject(id, refusal, Some(message.topic())),
+            Ok(message) => match message.guaranteed_header()? {
+                None => self.publish_direct(id, &message)?,
+                Some(header) => self.accept(id, &message, &header)?,
             },
             Err(DecodeError::SectionsOverrun) => self.reject(id, refusal::SECTIONS_OVERRUN, None),
             Err(DecodeError::UnknownParameter(_)) => {
                 self.reject(id, refusal::UNKNOWN_PARAMETER, None);
             }
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn publish_direct(&mut self, id: ConnectionId, message: &MessageView<'_>) -> Result<(), Busy> {
+        let session = self.connections.session(id);
+        let (vpn, excluded) = (session.vpn, session.no_local.then_some(id));
+        let matched = match message.destination() {
+            Destination::Topic(topic) if validate_topic(topic.as_bytes()).is_err() => {
+                Err(refusal::BAD_TOPIC)
+            }
+            Destination::Topic(_) => {
+                let attracts = self.vpns[vpn].directory.has_subscriptions();
+                let queued = attracts && self.promote(id, message)? == Ok(true);
+                Ok(self.forward(vpn, excluded, message) || queued)
+            }
+            Destination::Queue(_) => self.promote(id, message)?.map_err(refusal::of),
+        };
+        match matched {
+            Ok(matched) => {
+                self.counters.messages_unmatched.add(u64::from(!matched));
+                // Last, so that whoever waits on this count sees the others settled.
+                self.counters.messages_in.add(1);
+            }
+            Err(refusal) => self.reject(id, refusal, Some(message.topic())),
         }
         Ok(())
     }
@@ -36,10 +59,17 @@ impl BrokerCore {
         self.connections.respond(id, &Rejection { response, topic });
     }
 
-    /// Queues one copy of the frame, unchanged, for each client that should get it.
-    #[inline]
-    fn forward(&mut self, publisher: ConnectionId, message: &MessageView<'_>) {
-        let serial = self.counters.messages_in.get() + 1;
+    /// Queues one copy of the frame, unchanged, for each client that should get it, and says
+    /// whether there was any.
+    #[inline(always)]
+    pub(super) fn forward(
+        &mut self,
+        vpn: usize,
+        excluded: Option<ConnectionId>,
+        message: &MessageView<'_>,
+    ) -> bool {
+        self.forwarded += 1;
+        let serial = self.forwarded;
         let mut matched = false;
         let mut deliver = |connections: &mut Connections, id| {
             matched = true;
@@ -54,9 +84,7 @@ impl BrokerCore {
         };
 
         let connections = &mut self.connections;
-        let session = connections.session(publisher);
-        let excluded = session.no_local.then_some(publisher);
-        let routes = &mut self.vpns[session.vpn].routes;
+        let routes = &mut self.vpns[vpn].routes;
         let mut best = None;
         routes.for_each_recipient(message.topic().as_bytes(), excluded, |subscriber| {
             let id = subscriber.connection;
@@ -71,21 +99,6 @@ impl BrokerCore {
             connections.session(id).deliver_to_one_rank = (priority, serial);
             deliver(connections, id);
         }
-        self.counters.messages_unmatched.add(u64::from(!matched));
-        // Last, so that whoever waits on this count sees the others settled.
-        self.counters.messages_in.set(serial);
-    }
-}
-
-#[inline]
-fn check(message: &MessageView<'_>) -> Result<(), Refusal> {
-    if message.is_guaranteed() {
-        return Err(refusal::NO_GUARANTEED_MESSAGING);
-    }
-    match message.destination() {
-        Destination::Topic(topic) => {
-            validate_topic(topic.as_bytes()).map_err(|_| refusal::BAD_TOPIC)
-        }
-        Destination::Queue(_) => Err(refusal::NO_QUEUE_TO_PUBLISH),
+        matched
     }
 }

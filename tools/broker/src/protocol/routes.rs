@@ -55,6 +55,12 @@ impl Routes {
         }
     }
 
+    pub(super) fn matches(&mut self, topic: &[u8]) -> bool {
+        let mut matched = false;
+        self.0.for_each_match(topic, |_| matched = true);
+        matched
+    }
+
     /// Visits the ordinary subscribers to `topic` and one member of each shared subscription,
     /// passing over `excluded`. A client comes up once for each of its filters that match.
     #[inline]

@@ -1,36 +1,46 @@
 //! Adding and removing subscriptions.
 
 use spinwire_codec::{
-    Filter, Response, Subscription, SubscriptionAction, SubscriptionResponse, SubscriptionTarget,
+    Filter, MAX_TOPIC_LEN, Subscription, SubscriptionAction, SubscriptionResponse,
+    SubscriptionTarget,
 };
 
 use super::connection::Session;
 use super::inbox::Inbox;
-use super::refusal::{self, Refusal};
+use super::refusal::{self, Busy, Refusal};
 use super::routes::Subscriber;
 use super::{BrokerCore, ConnectionId};
 use crate::counters::decrement;
 
 impl BrokerCore {
-    pub(super) fn handle_subscription(&mut self, id: ConnectionId, request: Subscription<'_>) {
-        let outcome = match request.target {
-            SubscriptionTarget::Session => self.change_subscription(id, &request),
-            SubscriptionTarget::Queue(_) => Err(refusal::NO_QUEUE_TO_SUBSCRIBE),
-            SubscriptionTarget::Client(_) => Err(refusal::NO_SUBSCRIPTION_MANAGER),
+    pub(super) fn handle_subscription(
+        &mut self,
+        id: ConnectionId,
+        request: Subscription<'_>,
+    ) -> Result<(), Busy> {
+        let (outcome, owner) = match request.target {
+            SubscriptionTarget::Session => (self.change_subscription(id, &request), None),
+            SubscriptionTarget::Queue(name) => (
+                self.change_queue_subscription(id, name, &request),
+                Some(name),
+            ),
+            SubscriptionTarget::Client(name) => (Err(refusal::NO_SUBSCRIPTION_MANAGER), Some(name)),
         };
         if outcome.is_ok() && request.flags & Subscription::CONFIRM == 0 {
-            return;
+            return Ok(());
         }
-        let mut response = SubscriptionResponse {
-            tag: request.tag,
-            response: outcome.err().unwrap_or(Response::OK),
-            request: Some(request),
-        };
         // A filter or name that is too long cannot be echoed.
-        if self.connections.try_respond(id, &response).is_err() {
-            response.request = None;
-            self.connections.respond(id, &response);
+        let longest = request.filter.len().max(owner.unwrap_or_default().len());
+        let response = SubscriptionResponse {
+            tag: request.tag,
+            response: refusal::verdict(outcome)?,
+            request: (longest <= MAX_TOPIC_LEN).then_some(request),
+        };
+        match request.target {
+            SubscriptionTarget::Queue(_) => self.hold(self.spool.end(), id, &response),
+            _ => self.connections.respond(id, &response),
         }
+        Ok(())
     }
 
     fn change_subscription(

@@ -1,4 +1,4 @@
-//! Time limits and housekeeping, done in one sweep a second while there are connections.
+//! Time limits and housekeeping, done in one sweep a second while anything has a time limit.
 
 use std::time::Duration;
 
@@ -29,19 +29,31 @@ impl Timers {
 }
 
 impl BrokerCore {
-    /// When [`handle_timeout`](Self::handle_timeout) next has something to do.
+    /// When [`handle_timeout`](Self::handle_timeout) next has something to do, unless the log's
+    /// worker makes a step first. It is in the past if there is something now.
     #[inline]
     pub fn deadline(&self) -> Nanos {
-        self.timers.next_sweep.unwrap_or(Nanos::NEVER)
+        match self.wants_turn() {
+            true => Nanos(0),
+            false => self.timers.next_sweep.unwrap_or(Nanos::NEVER),
+        }
     }
 
-    /// Ends the connections that have run out of time, and gives back unused memory.
+    /// Ends a turn: acknowledges and delivers what is synced, and asks for a sync of the rest. Once
+    /// a second it also ends what has run out of time, and gives back unused memory.
     ///
     /// If this call is late, the broker was not running, so the delay is not held against a client.
     #[inline]
     pub fn handle_timeout(&mut self, now: Nanos) {
-        if now >= self.deadline() {
-            self.sweep(now, now - self.deadline());
+        if !self.stalled.is_empty() {
+            self.retry_stalled(now);
+        }
+        let due = self.timers.next_sweep.filter(|&due| now >= due);
+        if let Some(due) = due {
+            self.sweep(now, now - due);
+        }
+        if due.is_some() || self.wants_turn() || self.awaits_worker() {
+            self.take_turn();
         }
     }
 
@@ -67,7 +79,9 @@ impl BrokerCore {
             buffer_bytes += connection.reserved_bytes();
         }
         self.counters.buffer_bytes.set(buffer_bytes as u64);
-        self.timers.next_sweep = (self.connections.len() > 0).then(|| now + SWEEP_INTERVAL);
+        self.sweep_guaranteed();
+        let goes_on = self.connections.len() > 0 || self.has_lingerers();
+        self.timers.next_sweep = goes_on.then(|| now + SWEEP_INTERVAL);
         overdue.into_iter().for_each(|id| self.time_out(id, now));
     }
 

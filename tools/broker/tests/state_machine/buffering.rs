@@ -121,9 +121,6 @@ fn the_end_of_input_frees_the_place_and_leaves_only_what_is_owed() {
     stream.extend(world.take(id, usize::MAX));
     assert_eq!(
         describe_all(&stream),
-        [
-            "t: begun",
-            "rejected 400 Queue Not Found: this broker has no queues"
-        ]
+        ["t: begun", "rejected 400 Queue Not Found"]
     );
 }

@@ -44,7 +44,12 @@ fn a_fault_closes_the_connection_and_names_the_cause() {
         (
             true,
             raw([3, 0x09], b"", &[4, 0, 0, 0, 0, 6]),
-            "no guaranteed messaging",
+            "has no last_id_acked",
+        ),
+        (
+            true,
+            raw([0x13, 0x8d], &[0x98, 4, b't', 0], b""),
+            "guaranteed message: it has no id",
         ),
     ];
     for (logged_in, bytes, cause) in cases {
@@ -89,10 +94,6 @@ fn a_refused_request_leaves_the_session_up() {
         ),
         (on(b"t", &[0xbc]), "unknown header parameter"),
         (on(b"#P2P/QTMP/v:r/1", b""), "rejected 400 Queue Not Found"),
-        (
-            raw([0x13, 0x8d], &topic_parameter(b"t"), b""),
-            "no guaranteed messaging",
-        ),
         (raw([3, 0xbf], b"", b""), "protocol is unknown"),
         (
             raw([3, 0x8f], b"", &long_subscription),

@@ -30,11 +30,10 @@ fn advertises_only_what_it_has() {
     world.send(id, &encode(&Login::default()));
     let bytes = world.take(id, usize::MAX);
     let response = LoginResponse::parse(Frame::parse(&bytes).unwrap()).unwrap();
-    assert_eq!(
-        response.capabilities,
-        Some(Capabilities(1 << 14 | 1 << 23 | 1 << 26))
-    );
-    assert_eq!(response.assured_ctrl_versions, None);
+    let bits = [2, 3, 4, 5, 6, 9, 13, 14, 15, 17, 23, 25, 26];
+    let expected = Capabilities(bits.iter().map(|bit| 1 << bit).sum());
+    assert_eq!(response.capabilities, Some(expected));
+    assert_eq!(response.assured_ctrl_versions, Some([2, 4]));
     assert_eq!(response.vpn.unwrap(), "default");
 }
 

@@ -33,7 +33,7 @@ impl World {
         let mut config = BrokerConfig::default();
         change(&mut config);
         Self {
-            core: BrokerCore::new(config).unwrap(),
+            core: BrokerCore::new(config, 1).unwrap(),
             now: Nanos(0),
         }
     }

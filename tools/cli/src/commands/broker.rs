@@ -1,8 +1,10 @@
 //! `spinwire broker`
 
+mod queues;
+
 use std::io::Write;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,12 +12,12 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
-use spinwire_broker::{BrokerConfig, DEFAULT_VPN, Error, User, WaitStrategy};
+use spinwire_broker::{BrokerConfig, DEFAULT_VPN, Error, QueueConfig, User, WaitStrategy};
 use spinwire_runtime::StartError;
 
 use crate::exit::Usage;
-use crate::options;
 use crate::output::Output;
+use crate::{logger, options};
 
 const USERS_VARIABLE: &str = "SPINWIRE_USERS";
 
@@ -25,11 +27,13 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 /// Run the embedded broker
 ///
 /// Prints `listening on URL` once clients can connect, and runs until SIGINT or SIGTERM. With no
-/// users it accepts any login, and so listens only on a loopback address.
+/// users it accepts any login, and so listens only on a loopback address. Queues and their messages
+/// are kept on disk, in a folder that it names on standard error.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  spinwire broker --listen 127.0.0.1:0
+  spinwire broker --listen 127.0.0.1:0 --in-memory
+  spinwire broker --data-dir spool --queues queues.json
   spinwire broker --listen 0.0.0.0:55555 --users-file users.txt
   SPINWIRE_USERS=prod/feed:s3cret spinwire broker --wait busy-spin --core 3")]
 pub(crate) struct Broker {
@@ -37,9 +41,17 @@ pub(crate) struct Broker {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:55555", value_parser = address)]
     listen: SocketAddr,
 
-    /// Keep nothing on disk, which is also the default
-    #[arg(long)]
+    /// Keep queues and their messages in this folder [default: spinwire/broker in your data folder]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Keep nothing on disk: queues and their messages end with the broker
+    #[arg(long, conflicts_with = "data_dir")]
     in_memory: bool,
+
+    /// Create or update the queues in this JSON file: an object with a queueName, or an array of them
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
 
     /// Let this user in; may repeat. Other users of the machine can read arguments
     #[arg(long = "user", value_name = "[VPN/]NAME:PASSWORD")]
@@ -73,25 +85,47 @@ impl Broker {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, Arc::clone(&stop))?;
         }
+        let data_dir = self.data_dir()?;
         let broker = start(BrokerConfig {
             listen: self.listen,
             users: self.all_users().map_err(Usage::new)?,
+            data_dir: data_dir.clone(),
+            queues: self.queues().map_err(Usage::new)?,
             max_connections: self.max_connections,
             subscriber_buffer: self.subscriber_buffer,
             wait_strategy: self.wait,
             core: self.core,
             ..BrokerConfig::default()
         })?;
+        if let Some(folder) = data_dir {
+            logger::say(&format!("storing messages in {}", folder.display()));
+        }
         let mut output = Output::new();
         output.line(|line| Ok(write!(line, "listening on {}", broker.url())?))?;
         output.flush()?;
 
         while !stop.load(Relaxed) {
-            ensure!(broker.is_running(), "the broker has stopped unexpectedly");
+            broker.check()?;
             thread::sleep(WATCH_INTERVAL);
         }
         log::info!("stopping with {:?}", broker.counters());
         Ok(())
+    }
+
+    fn data_dir(&self) -> Result<Option<PathBuf>> {
+        if self.in_memory {
+            return Ok(None);
+        }
+        let usual = || Some(dirs::data_local_dir()?.join("spinwire/broker"));
+        let folder = self.data_dir.clone().or_else(usual);
+        let folder = folder.context("you have no data folder: give --data-dir or --in-memory")?;
+        Ok(Some(path::absolute(folder)?))
+    }
+
+    fn queues(&self) -> Result<Vec<QueueConfig>> {
+        self.queues.as_ref().map_or(Ok(Vec::new()), |path| {
+            queues::read(path).with_context(|| path.display().to_string())
+        })
     }
 
     fn all_users(&self) -> Result<Vec<User>> {
@@ -113,7 +147,11 @@ impl Broker {
 /// Starts a broker, counting a bad setting as a mistake in usage.
 pub(super) fn start(config: BrokerConfig) -> Result<spinwire_broker::Broker> {
     spinwire_broker::Broker::start(config).map_err(|error| match error {
-        Error::Listen { .. } | Error::Start(StartError::Io(_)) => error.into(),
+        Error::Listen { .. }
+        | Error::Start(StartError::Io(_))
+        | Error::Spool(_)
+        | Error::SpoolFailed(_)
+        | Error::DiskFull => error.into(),
         _ => Usage::new(error).into(),
     })
 }

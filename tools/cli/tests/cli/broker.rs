@@ -20,7 +20,10 @@ fn it_serves_at_the_url_that_it_prints_and_stops_on_a_signal() {
         let publish = format!("pub --url {url} --topic t --message hello");
         run(&publish, "").succeeded();
         assert_eq!(sub.finish().succeeded().text(), "hello\n");
-        let taken = format!("broker --listen {}", url.strip_prefix("tcp://").unwrap());
+        let taken = format!(
+            "broker --in-memory --listen {}",
+            url.strip_prefix("tcp://").unwrap()
+        );
         run(&taken, "").ended(1, "cannot listen");
 
         broker.signal(signal);

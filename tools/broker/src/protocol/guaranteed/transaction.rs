@@ -1,0 +1,312 @@
+//! Gathering a transaction, and committing it or rolling it back.
+//!
+//! Its messages are stored as they arrive, with no entries. One record then adds the entries,
+//! removes what was consumed and notes the commit's tag, so a crash leaves all of that or none.
+
+use std::mem;
+use std::ops::Range;
+
+use spinwire_codec::assured::{
+    Consumed, Message, Operation, Published, PublisherState, Transaction, TransactionResponse,
+};
+use spinwire_codec::{Destination, Frame, MessageView, Text};
+
+use super::accept::verdict_of;
+use super::flow::indices;
+use super::session::Ending;
+use super::store::Parcel;
+use crate::protocol::refusal::{self, Busy, Refusal};
+use crate::protocol::{BrokerCore, ConnectionId};
+use crate::spool::record::Change;
+use crate::spool::{BodyKey, Space};
+
+/// The most that one transaction may publish.
+const MAX_MESSAGES: usize = 10_000;
+const MAX_BYTES: usize = 256 << 20;
+
+/// What a transaction has published so far.
+#[derive(Debug, Default)]
+pub(super) struct Staged {
+    messages: Vec<StagedMessage>,
+    /// The names of their destinations, so that a commit need not read the messages back.
+    names: Vec<u8>,
+    bytes: usize,
+    /// Why the commit must fail. Later messages are then not kept.
+    failure: Option<Refusal>,
+}
+
+#[derive(Debug)]
+struct StagedMessage {
+    body: BodyKey,
+    to_queue: bool,
+    name: Range<usize>,
+    frame_len: usize,
+    body_len: usize,
+}
+
+impl Staged {
+    fn parcel(&self, message: &StagedMessage) -> Parcel<'_> {
+        let name = Text::from_bytes(&self.names[message.name.clone()]);
+        Parcel {
+            destination: match message.to_queue {
+                true => Destination::Queue(name),
+                false => Destination::Topic(name),
+            },
+            frame_len: message.frame_len,
+            body_len: message.body_len,
+        }
+    }
+
+    fn push(&mut self, body: BodyKey, parcel: Parcel<'_>) {
+        let start = self.names.len();
+        self.names.extend(parcel.destination.name().as_bytes());
+        self.bytes += parcel.frame_len;
+        self.messages.push(StagedMessage {
+            body,
+            to_queue: matches!(parcel.destination, Destination::Queue(_)),
+            name: start..self.names.len(),
+            frame_len: parcel.frame_len,
+            body_len: parcel.body_len,
+        });
+    }
+}
+
+impl BrokerCore {
+    /// A message that cannot be kept is acknowledged like any other, and fails the commit.
+    pub(super) fn stage(
+        &mut self,
+        id: ConnectionId,
+        session: u64,
+        message: &MessageView<'_>,
+        redelivered: bool,
+    ) -> Result<(), Busy> {
+        let (staged, frame) = (&self.sessions[session].staged, message.frame().as_bytes());
+        let fits = staged.messages.len() < MAX_MESSAGES && staged.bytes + frame.len() <= MAX_BYTES;
+        let failure = match (staged.failure, Parcel::of(message)) {
+            (Some(earlier), _) => earlier,
+            (None, Err(reason)) => refusal::of(reason),
+            (None, Ok(_)) if !fits => refusal::TRANSACTION_TOO_LARGE,
+            (None, Ok(parcel)) => {
+                let number = self.spool.take_number();
+                let label = self.label(id, number, redelivered);
+                match verdict_of(self.spool.store(label, frame))? {
+                    Ok(body) => {
+                        self.sessions[session].staged.push(body, parcel);
+                        return Ok(());
+                    }
+                    Err(reason) => refusal::of(reason),
+                }
+            }
+        };
+        self.unstage(session);
+        self.sessions[session].staged.failure = Some(failure);
+        Ok(())
+    }
+
+    pub(super) fn unstage(&mut self, session: u64) {
+        let staged = &mut self.sessions[session].staged;
+        (staged.messages.drain(..)).for_each(|message| self.spool.bodies.unpin(message.body));
+        staged.names.clear();
+        (staged.bytes, staged.failure) = (0, None);
+    }
+
+    pub(super) fn end_transaction(
+        &mut self,
+        id: ConnectionId,
+        tag: Option<u32>,
+        number: u64,
+        request: &Transaction<'_>,
+        answer: TransactionResponse<'_>,
+    ) -> Result<(), Busy> {
+        let (operation, session) = (request.operation, &self.sessions[number]);
+        let publisher = session.publisher;
+        let link = publisher.and_then(|publisher| self.publishers[publisher].link);
+        let is_own = |entry: &Published| Some((id, entry.flow_id)) == link;
+        let published = request.published.iter().find(is_own);
+        let repeated =
+            (session.last).filter(|last| last.operation == operation && Some(last.tag) == tag);
+        let response = match (repeated, operation, publisher.zip(published)) {
+            (Some(last), ..) => last.response,
+            (None, Operation::Rollback, _) => Refusal::OK,
+            // The client sends them when asked, and then commits again.
+            (None, _, Some((publisher, published))) if self.awaits_more(number, published) => {
+                self.request_retransmission(publisher);
+                return Ok(());
+            }
+            (None, ..) => {
+                let published_only_here = request.published.iter().all(|entry| is_own(&entry));
+                let count = published.map_or(0, |published| published.count as usize);
+                let count = published_only_here.then_some(count);
+                refusal::verdict(self.commit(id, tag, number, count, request))?
+            }
+        };
+        let ending = |tag| Ending {
+            operation,
+            tag,
+            response,
+        };
+        self.sessions[number].last = tag.map(ending);
+
+        for consumed in request.consumed.iter() {
+            if let Some(endpoint) = self.client(id).endpoint_of(consumed.flow_id) {
+                let window = consumed.window.min(u8::MAX.into()) as usize;
+                let flow = self.endpoints[endpoint].flow(consumed.flow_id);
+                flow.note_transport_ack(consumed.last_id_received, window);
+                self.endpoints.wake(endpoint);
+            }
+        }
+        if operation == Operation::Rollback || !response.is_ok() {
+            self.roll_back(number);
+        }
+        let state = publisher.zip(link).map(|(number, (_, flow_id))| {
+            self.send_owed_ack(number);
+            let publisher = &mut self.publishers[number];
+            // What never arrived is rolled back too, and its ids are not used again.
+            publisher.last = (publisher.last).max(published.map_or(0, |entry| entry.last_id));
+            publisher.answered = publisher.last;
+            PublisherState {
+                flow_id,
+                last_id: publisher.last,
+                window: publisher.window.into(),
+            }
+        });
+        let answer = TransactionResponse {
+            response,
+            publishers: state.as_slice().into(),
+            ..answer
+        };
+        self.send(id, tag, Message::TransactionResponse(answer));
+        Ok(())
+    }
+
+    /// Whether the only thing wrong with the published messages is that the last have not arrived.
+    fn awaits_more(&self, number: u64, published: Published) -> bool {
+        let session = &self.sessions[number];
+        let last = (session.publisher).map_or(0, |publisher| self.publishers[publisher].last);
+        let missing = published.last_id.saturating_sub(last);
+        let staged = session.staged.messages.len() as u64;
+        missing > 0 && staged.saturating_add(missing) == u64::from(published.count)
+    }
+
+    /// `published` is how many messages the client has sent, unless it has lost its flow.
+    fn commit(
+        &mut self,
+        id: ConnectionId,
+        tag: Option<u32>,
+        number: u64,
+        published: Option<usize>,
+        request: &Transaction<'_>,
+    ) -> Result<(), Refusal> {
+        let staged = &self.sessions[number].staged;
+        staged.failure.map_or(Ok(()), Err)?;
+        if published != Some(staged.messages.len()) {
+            return Err(refusal::PUBLISH_MISMATCH);
+        }
+        let staged = mem::take(&mut self.sessions[number].staged);
+        let outcome = self.write_commit(id, tag, number, &staged, request);
+        match outcome {
+            Ok(()) => self.apply_commit(id, &staged, request),
+            Err(_) => self.drop_plan(),
+        }
+        self.sessions[number].staged = staged;
+        outcome.inspect(|()| self.unstage(number))
+    }
+
+    fn write_commit(
+        &mut self,
+        id: ConnectionId,
+        tag: Option<u32>,
+        number: u64,
+        staged: &Staged,
+        request: &Transaction<'_>,
+    ) -> Result<(), Refusal> {
+        for consumed in request.consumed.iter() {
+            (self.draft_consumed(id, number, consumed)).ok_or(refusal::CONSUME_MISMATCH)?;
+        }
+        let vpn = self.connections.session(id).vpn;
+        for (index, message) in staged.messages.iter().enumerate() {
+            let body = self.spool.bodies[message.body].label.number;
+            (self.plan(vpn, staged.parcel(message), (index, body), true)).map_err(refusal::of)?;
+        }
+        let publisher = self.sessions[number].publisher;
+        let progress = publisher.map(|publisher| (publisher, self.publishers[publisher].last));
+        if let Some((publisher, last)) = progress {
+            self.draft_progress(publisher, last);
+        }
+        if let Some(tag) = tag {
+            let session = number;
+            self.spool.draft.push(&Change::Committed { session, tag });
+        }
+        // Consumers must be able to drain a full disk.
+        Ok(self.spool.write(match request.consumed.is_empty() {
+            true => Space::Ordinary,
+            false => Space::Reserve,
+        })?)
+    }
+
+    /// Drafts the removals, if the flow holds exactly the messages that the client has counted.
+    fn draft_consumed(&mut self, id: ConnectionId, session: u64, consumed: Consumed) -> Option<()> {
+        let number = self.client(id).endpoint_of(consumed.flow_id)?;
+        let endpoint = &mut self.endpoints[number];
+        let mut flows = endpoint.consumers.iter();
+        let flow =
+            flows.find(|flow| (flow.id, flow.session) == (consumed.flow_id, Some(session)))?;
+        let taken = indices(&flow.unsettled, consumed.first_id, consumed.last_id);
+        if taken.len() != consumed.count as usize {
+            return None;
+        }
+        for delivery in flow.unsettled.range(taken) {
+            self.spool.draft.push_removal(number, delivery.sequence);
+        }
+        Some(())
+    }
+
+    fn apply_commit(&mut self, id: ConnectionId, staged: &Staged, request: &Transaction<'_>) {
+        for consumed in request.consumed.iter() {
+            let number = self.client(id).endpoint_of(consumed.flow_id);
+            let number = number.expect("it has been checked");
+            let flow = self.endpoints[number].flow(consumed.flow_id);
+            let mut unsettled = mem::take(&mut flow.unsettled);
+            for delivery in
+                unsettled.drain(indices(&unsettled, consumed.first_id, consumed.last_id))
+            {
+                self.drop_entry(number, delivery.sequence);
+            }
+            self.endpoints[number].flow(consumed.flow_id).unsettled = unsettled;
+        }
+        self.carry_out_plan(|index| staged.messages[index].body);
+        let vpn = self.connections.session(id).vpn;
+        let mut frame = mem::take(&mut self.agenda.frame);
+        for message in &staged.messages {
+            if self.has_subscribers(vpn, staged.parcel(message).destination) {
+                self.spool.frame(message.body).clone_into(&mut frame);
+                let message = Frame::parse(&frame).and_then(MessageView::parse);
+                self.demote(id, &message.expect("it was parsed before it was stored"));
+            }
+        }
+        self.agenda.frame = frame;
+        self.counters.messages_in.add(staged.messages.len() as u64);
+        self.counters.commits.add(1);
+    }
+
+    /// The client drops all that it holds when the answer comes, and then waits for a message with
+    /// no previous id.
+    fn roll_back(&mut self, number: u64) {
+        self.unstage(number);
+        for (flow_id, endpoint) in self.flows_of(number) {
+            let flow = self.endpoints[endpoint].flow(flow_id);
+            let mut unsettled = mem::take(&mut flow.unsettled);
+            if flow.browse_from.is_none() {
+                self.take_back(endpoint, &unsettled, 0);
+            }
+            unsettled.clear();
+            self.endpoints[endpoint].flow(flow_id).unsettled = unsettled;
+        }
+        // Not in the loop above, in which a dead message may still move the end of the log.
+        for (flow_id, endpoint) in self.flows_of(number) {
+            let flow = self.endpoints[endpoint].flow(flow_id);
+            (flow.previous_id, flow.starts_at) = (0, self.spool.end());
+        }
+        self.counters.rollbacks.add(1);
+    }
+}
