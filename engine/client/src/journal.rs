@@ -216,7 +216,7 @@ impl Journal {
     pub(crate) fn close(&self) {
         let mut writer = self.lock();
         self.record_done(&mut writer, self.concluded.load(Acquire));
-        writer.worker.take().map(Worker::finish);
+        writer.worker.take().into_iter().for_each(Worker::finish);
         writer.thread = None;
         writer.log = None;
     }

@@ -64,7 +64,7 @@ impl Protocol {
             true => format!("{:032x}", self.guaranteed.random.u128(..)),
             false => endpoint.name.clone(),
         };
-        let mut consumer = Consumer::new(flow.clone(), name, owner, Nanos::NEVER);
+        let mut consumer = Consumer::new(flow.clone(), name, owner);
         consumer.answers.extend(answer);
         let is_open = self.phase != Phase::Down
             && self.leaving.is_none()
@@ -231,6 +231,7 @@ impl Protocol {
             flow.set_name(&consumer.name);
         }
         (consumer.has_been_bound, consumer.has_just_created) = (true, false);
+        consumer.missed_repeat = false;
         consumer.is_active = answer.active.unwrap_or(!flow.config().active_indication);
         let takes_negatives = self.capabilities.contains(Can::NEGATIVE_OUTCOMES);
         consumer

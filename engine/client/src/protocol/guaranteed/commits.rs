@@ -31,10 +31,7 @@ const LOST_FLOW: Consumed = Consumed {
 };
 
 impl Protocol {
-    pub(super) fn handle_transacted_ack(&mut self, now: Nanos, ack: &Ack<'_>) {
-        let Some(index) = self.find_transacted(|it| it.publisher.is_flow(ack.flow_id)) else {
-            return;
-        };
+    pub(super) fn handle_transacted_ack(&mut self, now: Nanos, index: usize, ack: &Ack<'_>) {
         let session = &mut self.guaranteed.transacted[index];
         // A rejection shows in the commit's verdict.
         (session.publisher).handle_ack(now, ack, self.shared.config.publish_ack_timeout, |_, _| {});

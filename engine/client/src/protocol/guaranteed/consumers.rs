@@ -58,6 +58,8 @@ pub(super) struct Consumer {
     stage: Stage,
     /// When the stage times out. For a bound flow, when a missing delivery is given up on.
     pub(super) deadline: Nanos,
+    /// Whether an old message came again and found no room, which no later one makes up for.
+    pub(super) missed_repeat: bool,
     /// The transacted session that owns it.
     pub(super) owner: Option<u32>,
     /// The endpoint's name, without the prefix of a temporary queue.
@@ -79,12 +81,13 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    pub(super) fn new(flow: Flow, name: String, owner: Option<u32>, deadline: Nanos) -> Self {
+    pub(super) fn new(flow: Flow, name: String, owner: Option<u32>) -> Self {
         Self {
             reception: Reception::new(flow.clone()),
             terms: Terms::default(),
             stage: Stage::Waiting,
-            deadline,
+            deadline: Nanos::NEVER,
+            missed_repeat: false,
             owner,
             name,
             subscriptions: flow.config().subscriptions.iter().cloned().collect(),
@@ -199,7 +202,6 @@ impl Consumers {
 
     pub(super) fn insert(&mut self, index: usize, consumer: Consumer) {
         self.slots.resize_with(self.end().max(index + 1), || None);
-        self.deadline = self.deadline.min(consumer.deadline);
         consumer.flow.set_index(index);
         self.slots[index] = Some(Box::new(consumer));
     }

@@ -68,7 +68,8 @@ impl Protocol {
                 return Err(Handled::Skipped);
             }
             Arrival::Gap => {
-                self.note_gap(now, index);
+                let is_repeat = consumer.reception.last_id() >= Some(header.message_id);
+                self.note_gap(now, index, is_repeat);
                 return Err(Handled::Skipped);
             }
         };
@@ -89,7 +90,7 @@ impl Protocol {
             is_repeat,
         };
         consumer.refusals = 0;
-        if !is_repeat {
+        if !is_repeat && !consumer.missed_repeat {
             consumer.deadline = Nanos::NEVER;
         }
         Ok(Admitted { ticket, last_id })
@@ -165,7 +166,7 @@ impl Protocol {
             Outcome::Dropped(DropReason::TooLarge) => {
                 self.fail_flow(index, Error::DeliveryTooLarge)
             }
-            Outcome::Dropped(_) => self.note_gap(now, index),
+            Outcome::Dropped(_) => self.note_gap(now, index, ticket.is_repeat),
             Outcome::Taken | Outcome::Paused => return Handled::Left(Stop::Paused),
         }
         Handled::Skipped
@@ -173,8 +174,9 @@ impl Protocol {
 
     /// If the broker does not fill the gap in time, the session reconnects.
     #[cold]
-    fn note_gap(&mut self, now: Nanos, index: usize) {
+    fn note_gap(&mut self, now: Nanos, index: usize, is_repeat: bool) {
         let consumers = &mut self.guaranteed.consumers;
+        consumers[index].missed_repeat |= is_repeat;
         let consumer = &consumers[index];
         // After a rollback, what was on its way is meant to be dropped.
         let is_expected = consumer.owner.is_some() && consumer.reception.last_id().is_none();

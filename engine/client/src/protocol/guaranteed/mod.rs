@@ -222,10 +222,10 @@ impl Protocol {
             Err(error) => return Err(error.into()),
         };
         match message {
-            Message::Ack(ack) if self.guaranteed.publisher.is_flow(ack.flow_id) => {
-                self.handle_publisher_ack(now, &ack);
-            }
-            Message::Ack(ack) => self.handle_transacted_ack(now, &ack),
+            Message::Ack(ack) => match self.transacted_publishing(ack.flow_id) {
+                Some(index) => self.handle_transacted_ack(now, index, &ack),
+                None => self.handle_publisher_ack(now, &ack),
+            },
             Message::OpenPublisherResponse(answer) => match self.transacted_awaiting(tag) {
                 Some(index) => self.handle_transacted_publisher_response(now, index, &answer)?,
                 None if answer.transacted_session_id.is_some() => {}

@@ -159,10 +159,10 @@ impl Protocol {
                 .response
                 .unwrap_or(Response::new(503, "no reason given")),
         );
-        if self.guaranteed.publisher.is_flow(notice.flow_id) {
+        if let Some(index) = self.transacted_publishing(notice.flow_id) {
+            self.handle_transacted_refusal(now, index, refusal);
+        } else if self.guaranteed.publisher.is_flow(notice.flow_id) {
             self.interrupt_publishing(now, refusal);
-        } else {
-            self.handle_transacted_publisher_closed(now, notice.flow_id, refusal);
         }
     }
 
@@ -200,6 +200,9 @@ impl Protocol {
     }
 
     pub(super) fn handle_publisher_ack(&mut self, now: Nanos, ack: &Ack<'_>) {
+        if !self.guaranteed.publisher.is_flow(ack.flow_id) {
+            return;
+        }
         let timeout = self.shared.config.publish_ack_timeout;
         let (publisher, mut reporter) = self.publisher_and_reporter();
         publisher.handle_ack(now, ack, timeout, |entry, refusal| {

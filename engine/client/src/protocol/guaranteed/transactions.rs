@@ -47,6 +47,11 @@ impl Protocol {
         self.guaranteed.transacted[self.find_transacted(|it| it.link.id == owner)?].session_id()
     }
 
+    /// The session whose publisher has this flow.
+    pub(super) fn transacted_publishing(&self, flow_id: u32) -> Option<usize> {
+        self.find_transacted(|it| it.publisher.is_open() && it.publisher.flow_id() == Some(flow_id))
+    }
+
     /// The session whose publisher awaits the answer with this tag.
     pub(super) fn transacted_awaiting(&self, tag: Option<u32>) -> Option<usize> {
         self.find_transacted(|it| it.publisher.is_opening() && Some(it.publisher_tag) == tag)
@@ -216,19 +221,13 @@ impl Protocol {
         Ok(())
     }
 
-    pub(super) fn handle_transacted_publisher_closed(
+    /// The session or its publisher has been refused, and is asked for again if that may pass.
+    pub(super) fn handle_transacted_refusal(
         &mut self,
         now: Nanos,
-        flow_id: u32,
+        index: usize,
         refusal: BrokerError,
     ) {
-        if let Some(index) = self.find_transacted(|it| it.publisher.is_flow(flow_id)) {
-            self.handle_transacted_refusal(now, index, refusal);
-        }
-    }
-
-    /// The session or its publisher has been refused, and is asked for again if that may pass.
-    fn handle_transacted_refusal(&mut self, now: Nanos, index: usize, refusal: BrokerError) {
         let session = &mut self.guaranteed.transacted[index];
         if session.answer.is_some() || !refusal.is_unavailability() {
             let what = "a transacted session".into();
