@@ -179,7 +179,7 @@ settings! {
     reconnect_max_delay(Duration): Duration = Duration::from_secs(3);
 
     /// The guaranteed messages that may await the broker's acknowledgement at once, up to 255. Zero
-    /// turns guaranteed publishing off. 255 unless set.
+    /// turns guaranteed publishing off, except in transactions. 255 unless set.
     publish_window(u32): u32 = 255;
     /// The time without an acknowledgement after which a guaranteed message is sent again. 2 s
     /// unless set.

@@ -77,9 +77,9 @@ impl FlowRoutes {
             return;
         }
         let after_success = match flow.config().ack_mode {
+            AckMode::Manual => None,
             _ if flow.config().browses => Some(None),
             AckMode::AfterHandler | AckMode::Lazy => Some(Some(Settlement::Accepted)),
-            AckMode::Manual => None,
             // Once one has found no handler, the rest must not be acknowledged unseen.
             AckMode::OnReceipt if flow.lacks_handler() => Some(Some(Settlement::Accepted)),
             AckMode::OnReceipt => {

@@ -106,7 +106,8 @@ impl FlowConfig {
         self
     }
 
-    /// Looks at the messages without removing them. Only settling one as accepted removes it.
+    /// Looks at the messages without removing them. Settling one as accepted removes it, and any other
+    /// settlement just lets go of it.
     pub fn browse(mut self) -> Self {
         self.browses = true;
         self

@@ -61,6 +61,9 @@ pub(super) fn keep<'a>(
         .filter(|_| keeping.transaction.is_none());
     let mut waiting = None;
     let position = loop {
+        if keeping.transaction.is_none() && !shared.publishes_guaranteed() {
+            return Err(SendError::NoGuaranteedMessaging);
+        }
         let ring = keeping
             .transaction
             .as_deref_mut()
@@ -125,9 +128,6 @@ impl<'a> Slot<'a> {
         entry: Entry,
         frame_len: usize,
     ) -> Result<Self, SendError> {
-        if !shared.publishes_guaranteed() {
-            return Err(SendError::NoGuaranteedMessaging);
-        }
         let outcomes = Some(&shared.outcomes).filter(|_| entry.reporting == Reporting::Handler);
         if outcomes.is_some_and(|outcomes| !outcomes.reserve()) {
             return Err(shared.refusal_for_lack_of_outcomes());
