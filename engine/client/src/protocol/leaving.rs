@@ -66,7 +66,7 @@ impl Protocol {
         });
         leaving.for_good |= for_good;
         leaving.answers.push(answer);
-        self.wind_down_guaranteed(for_good);
+        self.wind_down_guaranteed(now, for_good);
     }
 
     /// Returns the number of frames that it queued.

@@ -214,12 +214,12 @@ impl Protocol {
             Command::Connect(answer) => self.connect(now, answer),
             Command::Subscriptions(change) => self.change_subscriptions(now, change),
             Command::Bind(flow, answer) => self.bind_flow(now, flow, answer),
-            Command::Unbind(flow, answer) => self.unbind_flow(&flow, answer),
+            Command::Unbind(flow, answer) => self.unbind_flow(now, &flow, answer),
             Command::Manage(request, answer) => self.manage(now, request, answer),
             Command::OpenTransacted(link, ring, answer) => {
                 self.open_transacted(now, link, ring, answer)
             }
-            Command::CloseTransacted(id) => self.close_transacted(id),
+            Command::CloseTransacted(id) => self.close_transacted(now, id),
             Command::Disconnect { for_good, report } => self.start_leaving(now, for_good, report),
         }
     }

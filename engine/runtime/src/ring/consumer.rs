@@ -59,7 +59,7 @@ impl Consumer {
     /// The first record that has been neither consumed nor [passed](Upcoming::pass).
     #[inline]
     pub fn look_ahead(&mut self) -> Option<Upcoming<'_>> {
-        let (position, header) = self.first_record_from(self.ahead.max(self.read))?;
+        let (position, header) = self.first_record_from(self.ahead.max(self.read)).ok()?;
         Some(Upcoming {
             consumer: self,
             position,
@@ -70,7 +70,13 @@ impl Consumer {
     /// Whether [`look_ahead`](Self::look_ahead) would find a record.
     #[inline(always)]
     pub fn has_upcoming(&self) -> bool {
-        self.first_record_from(self.ahead.max(self.read)).is_some()
+        self.first_record_from(self.ahead.max(self.read)).is_ok()
+    }
+
+    /// Whether [`look_ahead`](Self::look_ahead) has passed all that has been claimed in a
+    /// [`many_to_one`](super::many_to_one) ring. If not, it may be held up by an open claim.
+    pub fn has_seen_all(&self) -> bool {
+        (self.first_record_from(self.ahead.max(self.read))).is_err_and(|end| end == self.claimed())
     }
 
     /// Has [`look_ahead`](Self::look_ahead) start again from the first record not consumed.
@@ -78,17 +84,18 @@ impl Consumer {
         self.ahead = self.read;
     }
 
+    /// Fails with the position at which the committed records end.
     #[inline(always)]
-    fn first_record_from(&self, mut position: u64) -> Option<(u64, Header)> {
+    fn first_record_from(&self, mut position: u64) -> Result<(u64, Header), u64> {
         // In a full ring, the word after the last record is the header of the first.
         while position < self.released + self.shared.memory.capacity() {
-            let header = Header::load(&self.shared.memory, position)?;
+            let header = Header::load(&self.shared.memory, position).ok_or(position)?;
             if header.kind() != Kind::Padding {
-                return Some((position, header));
+                return Ok((position, header));
             }
             position += header.footprint();
         }
-        None
+        Err(position)
     }
 
     /// # Safety
@@ -225,7 +232,7 @@ impl Upcoming<'_> {
     #[inline]
     pub fn is_last(&self) -> bool {
         let end = self.position + self.header.footprint();
-        self.consumer.first_record_from(end).is_none()
+        self.consumer.first_record_from(end).is_err()
     }
 
     /// Looks further ahead. The record stays in the ring until it is consumed.

@@ -65,6 +65,7 @@ impl Protocol {
             false => endpoint.name.clone(),
         };
         let mut consumer = Consumer::new(flow.clone(), name, owner);
+        consumer.handler = handler;
         consumer.answers.extend(answer);
         let is_open = self.phase != Phase::Down
             && self.leaving.is_none()
@@ -72,7 +73,6 @@ impl Protocol {
         match self.guaranteed.consumers.vacancy() {
             Some(index) if is_open => {
                 self.guaranteed.consumers.insert(index, consumer);
-                self.queue.notify(Notice::AddFlow(index, flow, handler));
                 self.send_bind(now, index);
             }
             Some(_) => self.report_end(consumer, Err(Error::NotConnected)),
@@ -230,6 +230,13 @@ impl Protocol {
             consumer.name = name.to_string();
             flow.set_name(&consumer.name);
         }
+        if !consumer.has_been_bound {
+            self.queue.notify(Notice::AddFlow(
+                index,
+                flow.clone(),
+                consumer.handler.take(),
+            ));
+        }
         (consumer.has_been_bound, consumer.has_just_created) = (true, false);
         consumer.missed_repeat = false;
         consumer.is_active = answer.active.unwrap_or(!flow.config().active_indication);
@@ -238,7 +245,7 @@ impl Protocol {
             .reception
             .start(answer.max_unacked, takes_negatives, consumer.is_active);
         if consumer.is_closing {
-            return self.close_flow(index);
+            return self.close_flow(now, index);
         }
         // At once, so that the first ack comes before anything else that this flow sends.
         self.tend_flow(now, index);

@@ -53,7 +53,7 @@ impl Protocol {
             // Before the ring is looked at, so that all of the transaction's messages are seen.
             let ending = session.link.ending();
             if session.is_closing && ending.is_none() {
-                work += self.finish_closing(index);
+                work += self.finish_closing(now, index);
                 continue;
             }
             if session.publisher.has_work() {

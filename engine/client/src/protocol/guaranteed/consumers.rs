@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use spinwire_runtime::Nanos;
 
 use super::reception::Reception;
+use crate::dispatch::FlowHandler;
 use crate::flow::MAX_FLOWS;
 use crate::shared::Confirmation;
 use crate::{Error, Flow};
@@ -53,6 +54,8 @@ pub(super) struct Terms {
 
 pub(super) struct Consumer {
     pub(super) flow: Flow,
+    /// Until the first bind succeeds, when it goes to the dispatching thread.
+    pub(super) handler: Option<FlowHandler>,
     pub(super) reception: Reception,
     pub(super) terms: Terms,
     stage: Stage,
@@ -84,6 +87,7 @@ impl Consumer {
     pub(super) fn new(flow: Flow, name: String, owner: Option<u32>) -> Self {
         Self {
             reception: Reception::new(flow.clone()),
+            handler: None,
             terms: Terms::default(),
             stage: Stage::Waiting,
             deadline: Nanos::NEVER,

@@ -160,8 +160,8 @@ impl Protocol {
     }
 
     /// Starts on what must reach the broker before the session leaves.
-    pub(super) fn wind_down_guaranteed(&mut self, for_good: bool) {
-        self.wind_down_flows(for_good);
+    pub(super) fn wind_down_guaranteed(&mut self, now: Nanos, for_good: bool) {
+        self.wind_down_flows(now, for_good);
         if for_good {
             self.guaranteed
                 .transacted

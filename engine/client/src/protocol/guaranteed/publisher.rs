@@ -8,12 +8,13 @@
 //! A message has no id of its own: the oldest is `last_acked + 1`. So a new flow renumbers them all
 //! by one assignment.
 
+use std::thread;
 use std::time::Duration;
 
 use spinwire_codec::assured::{Ack, OpenPublisher, OpenPublisherResponse};
 use spinwire_codec::{DecodeError, GuaranteedHeader, Reframer, Response};
 use spinwire_runtime::Nanos;
-use spinwire_runtime::ring::Consumer;
+use spinwire_runtime::ring::{Consumer, Upcoming};
 
 use crate::outcomes::Entry;
 use crate::protocol::Lane;
@@ -405,13 +406,16 @@ impl Publisher {
         }
     }
 
-    /// The number of messages that have no outcome.
+    /// The number of messages that have no outcome. The ring must be closed.
     pub(super) fn count_kept(&mut self) -> u64 {
         self.resend_all();
         let mut count = 0;
-        while let Some(record) = self.ring.look_ahead() {
-            record.pass();
-            count += 1;
+        while !self.ring.has_seen_all() {
+            match self.ring.look_ahead().map(Upcoming::pass) {
+                Some(()) => count += 1,
+                // A sender is between its claim and its commit, where no application code runs.
+                None => thread::yield_now(),
+            }
         }
         self.resend_all();
         count

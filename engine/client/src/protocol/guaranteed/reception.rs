@@ -305,12 +305,11 @@ impl Reception {
     }
 
     fn remember(&mut self, run: AckRange) {
-        // A failed message is meant to come again.
-        if run.outcome == Outcome::Failed
-            || self
-                .history
-                .back_mut()
-                .is_some_and(|last| extend(last, run))
+        // A failed one too, since it comes back under a new id.
+        if self
+            .history
+            .back_mut()
+            .is_some_and(|last| extend(last, run))
         {
             return;
         }

@@ -76,9 +76,13 @@ impl Protocol {
         }
     }
 
-    pub(in crate::protocol) fn close_transacted(&mut self, id: u32) {
+    pub(in crate::protocol) fn close_transacted(&mut self, now: Nanos, id: u32) {
         if let Some(index) = self.find_transacted(|it| it.link.id == id) {
-            self.guaranteed.transacted[index].is_closing = true;
+            let session = &mut self.guaranteed.transacted[index];
+            session.is_closing = true;
+            if session.link.ending().is_none() {
+                self.finish_closing(now, index);
+            }
         }
     }
 
@@ -296,14 +300,14 @@ impl Protocol {
     }
 
     /// Closes the session once its flows have gone, and its messages cannot be overtaken.
-    pub(super) fn finish_closing(&mut self, index: usize) -> usize {
+    pub(super) fn finish_closing(&mut self, now: Nanos, index: usize) -> usize {
         let session = &self.guaranteed.transacted[index];
         let (owner, mut work) = (Some(session.link.id), 0);
         let is_opening = matches!(session.stage, Stage::Opening { .. });
         self.for_each_flow(|this, flow| {
             let consumer = &this.guaranteed.consumers[flow];
             if consumer.owner == owner && !consumer.is_closing {
-                this.close_flow(flow);
+                this.close_flow(now, flow);
                 work += 1;
             }
         });

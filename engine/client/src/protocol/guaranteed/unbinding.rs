@@ -142,11 +142,16 @@ impl Protocol {
         result
     }
 
-    pub(in crate::protocol) fn unbind_flow(&mut self, flow: &Flow, answer: Option<Confirmation>) {
+    pub(in crate::protocol) fn unbind_flow(
+        &mut self,
+        now: Nanos,
+        flow: &Flow,
+        answer: Option<Confirmation>,
+    ) {
         match (self.guaranteed.consumers.find(flow), answer) {
             (Some(index), answer) => {
                 self.guaranteed.consumers[index].answers.extend(answer);
-                self.close_flow(index);
+                self.close_flow(now, index);
             }
             (None, Some(answer)) => self.shared.answer(&answer, Ok(())),
             (None, None) => {}
@@ -154,7 +159,7 @@ impl Protocol {
     }
 
     /// Sends what has been settled, and then unbinds. The rest goes back to the broker.
-    pub(super) fn close_flow(&mut self, index: usize) {
+    pub(super) fn close_flow(&mut self, now: Nanos, index: usize) {
         let consumer = &mut self.guaranteed.consumers[index];
         consumer.is_closing = true;
         consumer.flow.set_state(FlowState::Closed);
@@ -165,7 +170,8 @@ impl Protocol {
                 self.guaranteed
                     .consumers
                     .enter(index, Stage::Draining { flow_id }, Nanos::NEVER);
-                self.shared.attention.add(index);
+                // At once, so that the unbind goes before whatever the application asks for next.
+                self.tend_flow(now, index);
             }
             Stage::Binding { .. } | Stage::Draining { .. } | Stage::Unbinding { .. } => {}
         }
@@ -179,12 +185,12 @@ impl Protocol {
         self.outbound.push_assured(None, Message::Unbind(unbind));
     }
 
-    pub(super) fn wind_down_flows(&mut self, for_good: bool) {
+    pub(super) fn wind_down_flows(&mut self, now: Nanos, for_good: bool) {
         self.for_each_flow(|this, index| {
             let consumer = &mut this.guaranteed.consumers[index];
             // A transacted session closes its own, once its commit is decided.
             if for_good && consumer.owner.is_none() {
-                return this.close_flow(index);
+                return this.close_flow(now, index);
             }
             consumer.reception.hurry();
             this.shared.attention.add(index);
@@ -212,7 +218,9 @@ impl Protocol {
         let mut consumer = *self.guaranteed.consumers.remove(index);
         consumer.reception.forget();
         self.note_lost_takings(&mut consumer);
-        self.queue.notify(Notice::RemoveFlow(index));
+        if consumer.has_been_bound {
+            self.queue.notify(Notice::RemoveFlow(index));
+        }
         self.report_end(consumer, result);
     }
 
