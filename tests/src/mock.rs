@@ -66,6 +66,13 @@ impl Mock {
         Peer(BufReader::new(socket))
     }
 
+    /// Waits for the next connection, and answers its login with `response`.
+    pub fn greet(&self, response: &LoginResponse<'_>) -> Peer {
+        let mut peer = self.accept();
+        peer.answer_login(response);
+        peer
+    }
+
     /// Waits for the next connection, and lets it in.
     pub fn admit(&self) -> Peer {
         let mut peer = self.accept();
