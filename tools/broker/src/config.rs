@@ -33,8 +33,7 @@ pub struct BrokerConfig {
     pub memory_limit: usize,
     /// How many clients may be logged in at once. The default is 10,000.
     pub max_connections: usize,
-    /// How many subscriptions a client may have beside its inbox, and how many it may give a queue.
-    /// The default is 500,000.
+    /// How many subscriptions a client may have beside its inbox. The default is 500,000.
     pub max_subscriptions: usize,
     /// How many bytes of messages may wait for one subscriber before the oldest are dropped. A
     /// single larger message still fits. The default is 64 MiB.

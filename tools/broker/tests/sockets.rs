@@ -6,7 +6,9 @@ use std::net::{Shutdown, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use spinwire_broker::{Broker, BrokerConfig, Error, SocketOptions, User, WaitStrategy};
+use spinwire_broker::{
+    Broker, BrokerConfig, DEFAULT_VPN, Error, QueueConfig, SocketOptions, User, WaitStrategy,
+};
 use spinwire_codec::{Frame, Keepalive, Login, MessageView};
 use support::{Client, PATIENCE, encode, message, named, start, subscribe};
 
@@ -280,4 +282,31 @@ fn a_bad_configuration_is_refused_with_the_reason() {
 fn a_wait_that_is_in_vain_shows_the_counters() {
     let error = start().wait_until(Duration::ZERO, |it| it.clients == 1);
     assert!(error.unwrap_err().to_string().contains("clients: 0"));
+}
+
+#[test]
+fn its_owner_manages_queues_that_outlast_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = BrokerConfig {
+        data_dir: Some(folder.path().into()),
+        segment_size: 64 << 10,
+        ..BrokerConfig::default()
+    };
+    let broker = Broker::start(config.clone()).unwrap();
+    for name in ["q", "gone"] {
+        broker.create_queue(&QueueConfig::new(name)).unwrap();
+    }
+    broker.delete_queue(DEFAULT_VPN, "gone").unwrap();
+    let unknown = broker.delete_queue(DEFAULT_VPN, "gone").unwrap_err();
+    assert_eq!(unknown.to_string(), r#"queue "gone": Unknown Queue"#);
+    let mut client = Client::log_in(&broker, &[]);
+    client.send(&message("#P2P/QUE/q", [0; 10_000]).repeat(100));
+    assert_eq!(client.ask(&encode(&Keepalive)), "keepalive");
+    broker.set_queue_enabled(DEFAULT_VPN, "q", false).unwrap();
+    drop(broker);
+
+    let broker = Broker::start(config).unwrap();
+    let status = broker.queue_status(DEFAULT_VPN, "q").unwrap();
+    assert_eq!((status.depth, status.enabled), (100, false));
+    assert_eq!(broker.queue_status(DEFAULT_VPN, "gone"), None);
 }

@@ -34,8 +34,11 @@ impl Mark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Space {
     Ordinary,
-    /// Also that which is kept so that consumers can drain a full disk.
+    /// Also most of what is kept so that consumers can drain a full disk.
     Reserve,
+    /// Also the rest, without which the broker could not start nor a consumer bind. Such a record
+    /// does not wait for earlier notes, so it must not depend on them.
+    Vital,
 }
 
 /// Why nothing was written.
@@ -49,6 +52,8 @@ pub(crate) enum Unwritten {
 #[derive(Debug)]
 pub(crate) struct Spool {
     log: Option<Log>,
+    /// How many bytes the log keeps back from ordinary records.
+    reserve: u64,
     /// Applies when there is no log.
     memory_limit: u64,
     /// Random, and as lasting as the spool.
@@ -58,7 +63,7 @@ pub(crate) struct Spool {
     /// As of the start of the turn, so that all of the turn agrees.
     synced: Position,
     sync_requested: Position,
-    /// Whether the last ordinary record found the disk full.
+    /// Whether the disk has been found full since a message was last stored or space was released.
     full: bool,
     /// The next record, which is written whole or not at all.
     pub(crate) draft: Draft,
@@ -84,6 +89,7 @@ impl Spool {
             draft: Draft::new(log.is_some()),
             notes: Draft::new(log.is_some()),
             log,
+            reserve: 0,
             memory_limit: 0,
             id,
             next_number: ceiling,
@@ -176,7 +182,7 @@ impl Spool {
         let highest = id.max(self.next_number);
         if highest + CEILING_STEP / 2 > self.ceiling {
             let (id, ceiling) = (self.id, highest + CEILING_STEP);
-            self.record(&Change::Spool { id, ceiling }, Space::Reserve)?;
+            self.record(&Change::Spool { id, ceiling }, Space::Vital)?;
             self.ceiling = ceiling;
         }
         Ok(())
@@ -201,6 +207,7 @@ impl Spool {
             }
             None => Place::Memory(self.bodies.copy(frame)),
         };
+        self.full = false;
         Ok(self.bodies.insert(label, frame.len(), place))
     }
 
@@ -223,16 +230,14 @@ impl Spool {
     }
 
     fn append_draft(&mut self, frame: &[u8], space: Space) -> Result<Option<Position>, Unwritten> {
-        let outcome = self.write_notes().and_then(|()| {
-            let Some(log) = &mut self.log else {
-                return Ok(None);
-            };
-            let outcome = append(log, &[self.draft.finish(), frame], space);
-            if space == Space::Ordinary && outcome != Err(Unwritten::Busy) {
-                self.full = outcome.is_err();
+        let outcome = match (self.write_notes(), &mut self.log) {
+            (_, None) => Ok(None),
+            (Err(unwritten), _) if space != Space::Vital => Err(unwritten),
+            (_, Some(log)) => {
+                append(log, &[self.draft.finish(), frame], space, self.reserve).map(Some)
             }
-            outcome.map(Some)
-        });
+        };
+        self.full |= outcome == Err(Unwritten::Full);
         self.draft.clear();
         outcome
     }
@@ -258,13 +263,15 @@ impl Spool {
         let Some(log) = &mut self.log else {
             return Ok(());
         };
+        let mut append =
+            |notes: &[u8]| append(log, &[notes], Space::Reserve, self.reserve).map(drop);
         let mut outcome = Ok(());
         while let (Ok(()), Some(notes)) = (outcome, self.overdue.front()) {
-            outcome = append(log, &[notes], Space::Reserve).map(|_| drop(self.overdue.pop_front()));
+            outcome = append(notes).inspect(|()| drop(self.overdue.pop_front()));
         }
         if !self.notes.is_empty() {
             let notes = self.notes.finish();
-            outcome = outcome.and_then(|()| append(log, &[notes], Space::Reserve).map(drop));
+            outcome = outcome.and_then(|()| append(notes));
             if outcome.is_err() {
                 self.overdue.push_back(notes.to_vec());
             }
@@ -294,11 +301,21 @@ impl Spool {
     }
 }
 
-fn append(log: &mut Log, parts: &[&[u8]], space: Space) -> Result<Position, Unwritten> {
-    let outcome = match space {
-        Space::Ordinary => log.append(parts),
-        Space::Reserve => log.append_reserved(parts),
+fn append(
+    log: &mut Log,
+    parts: &[&[u8]],
+    space: Space,
+    reserve: u64,
+) -> Result<Position, Unwritten> {
+    let leaves_vital_space = |log: &Log| {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        log.end().0 + len as u64 + reserve / 4 <= log.segment_of(log.end()).end.0
     };
+    let outcome = log.append(parts).or_else(|error| match space {
+        Space::Vital => log.append_reserved(parts),
+        Space::Reserve if leaves_vital_space(log) => log.append_reserved(parts),
+        _ => Err(error),
+    });
     outcome.map_err(|error| match error {
         // A log that has failed stops the broker, and until then nothing is answered.
         AppendError::NotReady | AppendError::Failed => Unwritten::Busy,

@@ -20,12 +20,11 @@ const CHECKPOINT_SPACING: u64 = 8;
 #[derive(Debug, Default)]
 pub(super) struct Reclaim {
     segment_size: u64,
-    reserve: u64,
-    /// Where the last whole checkpoint starts.
+    /// Where the last checkpoint is.
     checkpoint: Position,
     checkpoint_len: u64,
-    /// The start of one that is not all in the log yet.
-    unfinished: Option<Position>,
+    /// Whether one has found no room within the last second.
+    checkpoint_refused: bool,
     /// The bodies before this position are being moved, into this space.
     moving: Option<(Position, Space)>,
     /// Whether moving stopped only to let other work in.
@@ -34,10 +33,9 @@ pub(super) struct Reclaim {
 }
 
 impl Reclaim {
-    pub(super) fn new(segment_size: usize, reserve: usize, checkpoint: Position) -> Self {
+    pub(super) fn new(segment_size: usize, checkpoint: Position) -> Self {
         Self {
             segment_size: segment_size as u64,
-            reserve: reserve as u64,
             checkpoint,
             ..Self::default()
         }
@@ -50,42 +48,36 @@ impl Reclaim {
 }
 
 impl Spool {
-    /// Starts a checkpoint if one is due. The caller then notes every fact, and ends it.
-    ///
-    /// They are written ahead of need, so that a full disk can be freed without writing anything.
-    pub(crate) fn begin_checkpoint(&mut self) -> bool {
-        let (Some(log), reclaim) = (&self.log, &mut self.reclaim) else {
+    /// Checkpoints are written ahead of need, so that a full disk can be freed without a write.
+    pub(crate) fn checkpoint_is_due(&self) -> bool {
+        let (Some(log), reclaim) = (&self.log, &self.reclaim) else {
             return false;
         };
         let since = log.end().0 - reclaim.checkpoint.0;
-        let due = reclaim.unfinished.is_none()
+        !reclaim.checkpoint_refused
             && (self.full || since >= CHECKPOINT_SPACING * reclaim.checkpoint_len)
-            && reclaim.checkpoint < log.segment_of(log.end()).start;
-        if due {
-            reclaim.unfinished = Some(log.end());
-            let (id, ceiling) = (self.id, self.ceiling);
-            self.note(&Change::Spool { id, ceiling });
-        }
-        due
+            && reclaim.checkpoint < log.segment_of(log.end()).start
     }
 
-    pub(crate) fn end_checkpoint(&mut self) {
-        let Position(start) = self.reclaim.unfinished.expect("one has begun");
-        self.note(&Change::Checkpoint { start });
-        self.write_notes().ok();
-        let overdue: usize = self.overdue.iter().map(Vec::len).sum();
-        self.reclaim.checkpoint_len = self.end().0.0 - start + overdue as u64;
+    /// Writes a draft that holds every fact.
+    pub(crate) fn write_checkpoint(&mut self) {
+        let (id, ceiling) = (self.id, self.ceiling);
+        self.draft.push(&Change::Spool { id, ceiling });
+        self.draft.push(&Change::Checkpoint);
+        self.reclaim.checkpoint_len = self.draft.len() as u64;
+        match self.append_draft(&[], Space::Reserve) {
+            Ok(position) => self.reclaim.checkpoint = position.expect("there is a log"),
+            Err(unwritten) => self.reclaim.checkpoint_refused = unwritten == Unwritten::Full,
+        }
     }
 
     /// Releases the segments that are not needed, and decides whether to move bodies.
     pub(crate) fn release(&mut self) {
-        let written = self.write_notes().is_ok();
+        // What gave a body up is synced before the body goes, unless the disk is too full for it.
+        self.write_notes().ok();
         let (Some(log), reclaim) = (&mut self.log, &mut self.reclaim) else {
             return;
         };
-        if let Some(start) = reclaim.unfinished.take_if(|_| written) {
-            reclaim.checkpoint = start;
-        }
         let oldest = self.bodies.oldest().map_or(log.end(), |(oldest, _)| oldest);
         let old_start = log.start();
         log.release_before(oldest.min(reclaim.checkpoint));
@@ -96,14 +88,15 @@ impl Spool {
         }
     }
 
-    /// On a full disk, has the oldest segment's bodies moved into the reserve, if they leave room
-    /// there and the log holds enough else to be worth it. This walks the segment's bodies.
+    /// On a full disk, has the oldest segment's bodies moved into the reserve if they are few. This
+    /// walks them, so it is for once a second.
     pub(crate) fn consider_rescue(&mut self) {
+        self.reclaim.checkpoint_refused = false;
         let (Some(log), reclaim, true) = (&self.log, &mut self.reclaim, self.full) else {
             return;
         };
         let limit = log.segment_of(log.start()).end;
-        if limit <= reclaim.checkpoint && self.bodies.cost_before(limit) <= reclaim.reserve / 2 {
+        if limit <= reclaim.checkpoint && self.bodies.cost_before(limit) <= self.reserve / 2 {
             reclaim.moving = Some((limit, Space::Reserve));
         }
     }

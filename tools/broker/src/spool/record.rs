@@ -68,9 +68,11 @@ pub(crate) enum Change<'a> {
         publisher: u64,
         last: u64,
     },
+    /// The messages from `first` to `last` were rejected.
     Rejected {
         publisher: u64,
-        id: u64,
+        first: u64,
+        last: u64,
         reason: Reason,
     },
     Session {
@@ -85,10 +87,8 @@ pub(crate) enum Change<'a> {
     Forgotten {
         number: u64,
     },
-    /// All facts but bodies and entries have been written since this position.
-    Checkpoint {
-        start: u64,
-    },
+    /// This record holds all facts but bodies and entries.
+    Checkpoint,
 }
 
 /// An endpoint's name and settings.

@@ -85,8 +85,9 @@ impl Spool {
             let apply = |change, rest| replay.apply(change, position, bytes.len(), rest);
             record::read(bytes, apply).map_err(|error| format!("a record is malformed: {error}"))
         })?;
-        let reclaim = Reclaim::new(segment_size, reserve, replay.checkpoint);
+        let reclaim = Reclaim::new(segment_size, replay.checkpoint);
         let mut spool = Self::new(Some(log), replay.id, replay.ceiling, reclaim);
+        spool.reserve = reserve as u64;
         let mut found: Vec<_> = replay.bodies.into_iter().collect();
         found.sort_unstable_by_key(|(_, body)| body.position);
         for (number, body) in found {
@@ -116,7 +117,7 @@ impl Replay {
         } = &mut self.facts;
         match change {
             Change::Spool { id, ceiling } => (self.id, self.ceiling) = (id, ceiling),
-            Change::Checkpoint { start } => self.checkpoint = Position(start),
+            Change::Checkpoint => self.checkpoint = position,
             Change::Endpoint { number, definition } => {
                 endpoints.entry(number).or_default().definition = Some(definition.into_owned());
             }
@@ -176,11 +177,12 @@ impl Replay {
             }
             Change::Rejected {
                 publisher,
-                id,
+                first,
+                last,
                 reason,
             } => {
                 let rejections = &mut publishers.entry(publisher).or_default().rejections;
-                rejections.insert(id, reason);
+                rejections.extend((first..=last).map(|id| (id, reason)));
             }
             Change::Session { number, account } => {
                 sessions.entry(number).or_default().account = Some(account.into_owned());

@@ -7,10 +7,11 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use spinwire_broker::{Broker, BrokerConfig};
+use spinwire_codec::assured::{AssuredCtrl, Message, Version};
 use spinwire_codec::{
-    ControlFrame, DecodeError, Encoder, Frame, Login, LoginResponse, MAX_FRAME_LEN, MessageView,
-    Outgoing, PreparedDestination, Protocol, Rejection, Response, Split, Stamps, Subscription,
-    SubscriptionAction, SubscriptionResponse, Text,
+    ControlFrame, DecodeError, Encoder, Frame, GuaranteedHeader, Login, LoginResponse,
+    MAX_FRAME_LEN, MessageView, Outgoing, PreparedDestination, Protocol, Reframer, Rejection,
+    Response, Split, Stamps, Subscription, SubscriptionAction, SubscriptionResponse, Text,
 };
 
 /// Only a failing test waits this long.
@@ -51,6 +52,31 @@ pub(crate) fn outgoing(topic: &str, message: &Outgoing<'_>) -> Vec<u8> {
 
 pub(crate) fn message(topic: &str, payload: impl AsRef<[u8]>) -> Vec<u8> {
     outgoing(topic, &Outgoing::bytes(payload.as_ref()))
+}
+
+pub(crate) fn control(tag: Option<u32>, message: Message<'_>) -> Vec<u8> {
+    let version = Version::V4;
+    encode(&AssuredCtrl {
+        version,
+        tag,
+        message,
+    })
+}
+
+pub(crate) fn guaranteed(flow: u32, id: u64, topic: &str, payload: &str, again: bool) -> Vec<u8> {
+    let header = GuaranteedHeader {
+        flow_id: Some(flow),
+        message_id: id,
+        previous_id: id - 1,
+        redelivered: again,
+        ..GuaranteedHeader::default()
+    };
+    let direct = message(topic, payload);
+    let direct = MessageView::parse(Frame::parse(&direct).unwrap()).unwrap();
+    let reframer = Reframer::new(&direct, Some(&header)).unwrap();
+    let mut bytes = vec![0; reframer.frame_len()];
+    reframer.write(&mut bytes);
+    bytes
 }
 
 /// `200 OK`, `keepalive`, `rejected 400 ...`, or `topic: payload` after any `[gap]`.

@@ -82,3 +82,85 @@ fn a_slow_subscriber_is_told_of_discards_and_fails() {
     let output = outcome.ended(0, "messages were discarded");
     assert!(output.text().contains(r#""discard_indication":true"#));
 }
+
+#[test]
+fn it_stores_in_the_users_data_folder_and_locks_it() {
+    let home = tempfile::tempdir().unwrap();
+    let queues = home.path().join("queues.json");
+    std::fs::write(&queues, r#"{"queueName": "q", "subscriptions": ["t"]}"#).unwrap();
+    let on_disk = || {
+        let mut broker = command("broker --listen 127.0.0.1:0");
+        broker.env("HOME", home.path());
+        broker
+    };
+    let broker = Process::spawn(on_disk().arg("--queues").arg(&queues));
+    let line = broker.stderr_line();
+    let folder = line.strip_prefix("storing messages in ").unwrap();
+    assert!(
+        std::path::Path::new(folder).starts_with(home.path()),
+        "{folder}"
+    );
+    let publish = format!("pub --url {} --topic t --persistent", url_of(&broker));
+    run(&publish, "a\nb\n").succeeded();
+    Process::spawn(&mut on_disk())
+        .finish()
+        .ended(1, "is in use");
+    broker.signal(Signal::KILL);
+    drop(broker);
+
+    let broker = Process::spawn(command("broker --listen 127.0.0.1:0 --data-dir").arg(folder));
+    let consume = format!("sub --url {} --queue q --count 2", url_of(&broker));
+    let consumer = Process::start(&consume).ready();
+    assert_eq!(consumer.finish().succeeded().text(), "a\nb\n");
+}
+
+#[test]
+fn the_queues_file_takes_the_defaults_of_what_the_broker_lacks() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let json = r#"[
+        {"queueName": "small", "accessType": "non-exclusive", "maxMsgSize": 2, "maxTtl": 5,
+         "respectTtlEnabled": false, "eventBindCountThreshold": {"setPercent": 80}},
+        {"queueName": "closed", "permission": "no-access", "owner": ""}
+    ]"#;
+    std::fs::write(&file, format!("\u{feff}{json}")).unwrap();
+    let broker = Process::spawn(command(BROKER).arg("--queues").arg(file.path()));
+    let url = url_of(&broker);
+    let publish = format!("pub --url {url} --queue small --persistent");
+    run(&publish, "ok").succeeded();
+    run(&publish, "long").ended(1, "Document Is Too Large");
+    run(&format!("sub --url {url} --queue closed"), "").ended(1, "403 Permission Not Allowed");
+}
+
+#[test]
+fn a_mistake_in_the_queues_file_is_named() {
+    for (json, cause) in [
+        (
+            r#"{"queueName": "q", "respectTtlEnabled": true}"#,
+            "supports only false",
+        ),
+        (
+            r#"{"queueName": "q", "partitionCount": 4}"#,
+            "partitionCount is 4",
+        ),
+        (
+            r#"{"queueName": "q", "maxMsgsize": 4}"#,
+            r#""maxMsgsize" is not a queue property"#,
+        ),
+        (
+            r#"[{"queueName": "q", "accessType": "shared"}]"#,
+            "[0].accessType",
+        ),
+        (
+            r#"{"accessType": "exclusive"}"#,
+            "missing field `queueName`",
+        ),
+        (r#"{"queueName": "q", "subscriptions": ["a//b"]}"#, "a//b"),
+        (
+            r#"{"queueName": "q"} {"queueName": "r"}"#,
+            "trailing characters",
+        ),
+    ] {
+        run(&format!("{BROKER} --queues /dev/stdin"), json).ended(64, cause);
+    }
+    run(&format!("{BROKER} --data-dir spool"), "").ended(64, "cannot be used with");
+}

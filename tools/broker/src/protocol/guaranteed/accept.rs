@@ -5,7 +5,6 @@ use std::mem;
 use spinwire_codec::assured::{Ack, Message};
 use spinwire_codec::{GuaranteedHeader, MessageView};
 
-use super::publisher::MAX_REJECTIONS;
 use super::store::Parcel;
 use crate::protocol::refusal::{self, Busy};
 use crate::protocol::{BrokerCore, ConnectionId};
@@ -46,7 +45,7 @@ impl BrokerCore {
             self.publishers[number].last = header.message_id;
         } else {
             let verdict = self.store_from(id, number, message, header)?;
-            self.publishers[number].last = header.message_id;
+            self.publishers[number].advance_to(header.message_id);
             match verdict {
                 Ok(()) => self.counters.messages_in.add(1),
                 Err(reason) => self.remember_rejection(number, reason),
@@ -104,9 +103,6 @@ impl BrokerCore {
     fn remember_rejection(&mut self, number: u64, reason: Reason) {
         self.counters.messages_rejected.add(1);
         let publisher = &mut self.publishers[number];
-        if publisher.rejections.len() == MAX_REJECTIONS {
-            publisher.rejections.pop_front();
-        }
         let last = publisher.last;
         publisher.rejections.push_back((last, reason));
         self.draft_progress(number, last);

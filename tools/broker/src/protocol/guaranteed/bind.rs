@@ -97,7 +97,7 @@ impl BrokerCore {
         }
         self.spool.raise_ceiling_over(received)?;
         if !browses {
-            self.record_offer(number, u64::MAX, Space::Reserve)?;
+            self.record_offer(number, u64::MAX, Space::Vital)?;
         }
 
         let negative_outcomes = request.flow_type == Some(FlowType::NegativeOutcomes);
@@ -331,7 +331,7 @@ impl BrokerCore {
                 self.send(id, None, Message::FlowUpdate(update));
             }
             Some(_) => {}
-            // If this is not written, a crash only flags more messages than it need.
+            // Until this is written, a crash only flags more messages than it need.
             None => {
                 let offered = endpoint.offered;
                 self.record_offer(number, offered, Space::Ordinary).ok();

@@ -19,6 +19,9 @@ use crate::spool::record::{Author, Change, Definition, Kind};
 /// How many durable endpoints there may be, and how many temporary ones.
 const MAX_ENDPOINTS: usize = 10_000;
 
+/// How many subscriptions they may have together. A checkpoint holds them all in one record.
+const MAX_SUBSCRIPTIONS: usize = 100_000;
+
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     pub(super) definition: Definition,
@@ -87,6 +90,7 @@ impl fmt::Display for Endpoint {
 pub(crate) struct Endpoints {
     pub(super) table: BTreeMap<u64, Endpoint>,
     temporary: usize,
+    subscriptions: usize,
     /// Temporary endpoints whose connection was lost.
     pub(super) lingering: Linger,
     /// Those that may have something to deliver. Some may have been deleted since.
@@ -236,6 +240,7 @@ impl BrokerCore {
         let endpoint = self.endpoints.table.remove(&number).expect("it exists");
         self.endpoints.lingering.cancel(number);
         self.endpoints.temporary -= usize::from(endpoint.definition.temporary);
+        self.endpoints.subscriptions -= endpoint.subscriptions.len();
         self.spool.skip_numbers_below(endpoint.next_id);
         let directory = &mut self.vpns[endpoint.vpn].directory;
         directory.remove(kind, &endpoint.definition.name);
@@ -261,6 +266,9 @@ impl BrokerCore {
         filter: &str,
         author: Option<Author>,
     ) -> Result<(), Refusal> {
+        if author.is_some() && self.endpoints.subscriptions >= MAX_SUBSCRIPTIONS {
+            return Err(refusal::TOO_MANY_SUBSCRIPTIONS);
+        }
         let change = Change::Subscription {
             endpoint,
             filter,
@@ -275,9 +283,11 @@ impl BrokerCore {
     pub(super) fn set_subscription(&mut self, number: u64, filter: &str, author: Option<Author>) {
         let endpoint = &mut self.endpoints[number];
         (self.vpns[endpoint.vpn].directory).set_subscription(number, filter, author.is_some());
-        match author {
+        let old = match author {
             Some(author) => endpoint.subscriptions.insert(filter.into(), author),
             None => endpoint.subscriptions.remove(filter),
         };
+        self.endpoints.subscriptions += usize::from(author.is_some());
+        self.endpoints.subscriptions -= usize::from(old.is_some());
     }
 }

@@ -287,6 +287,7 @@ impl BrokerCore {
         self.expire_sessions();
         let ids = self.endpoints.table.values().map(|it| it.next_id);
         self.spool.raise_ceiling_over(ids.max().unwrap_or(0)).ok();
+        self.record_offers(Space::Ordinary);
         self.spool.consider_rescue();
         self.counters.disk_bytes.set(self.spool.bytes_on_disk());
     }

@@ -73,18 +73,12 @@ impl BrokerCore {
         let number = self.find_permitted(id, queue, Permission::ModifyTopic)?;
         let text = request.filter.to_str().unwrap_or_default();
         let (filter, _) = check_subscription(text)?;
+        let permitted = self.connections.session(id).inbox.permits(filter);
         let subscriptions = &self.endpoints[number].subscriptions;
         let author = match (request.action, subscriptions.get(text)) {
             (SubscriptionAction::Add, Some(_)) => Err(refusal::ALREADY_SUBSCRIBED),
-            (SubscriptionAction::Add, None) => {
-                if !self.connections.session(id).inbox.permits(filter) {
-                    Err(refusal::FOREIGN_INBOX)
-                } else if subscriptions.len() >= self.config.max_subscriptions {
-                    Err(refusal::TOO_MANY_SUBSCRIPTIONS)
-                } else {
-                    Ok(Some(Author::Client))
-                }
-            }
+            (SubscriptionAction::Add, None) if !permitted => Err(refusal::FOREIGN_INBOX),
+            (SubscriptionAction::Add, None) => Ok(Some(Author::Client)),
             (SubscriptionAction::Remove, None) => Err(refusal::NOT_SUBSCRIBED),
             (SubscriptionAction::Remove, Some(Author::Management)) => Err(refusal::NO_PERMISSION),
             (SubscriptionAction::Remove, Some(Author::Client)) => Ok(None),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::iter;
 
 use spinwire_codec::Text;
 use spinwire_codec::assured::{ClosePublisher, Message, OpenPublisher, OpenPublisherResponse};
@@ -15,8 +16,7 @@ use crate::spool::{Mark, Space};
 pub(super) const LINGER_SECONDS: u64 = 24 * 60 * 60;
 const UNUSED_LINGER_SECONDS: u64 = 60;
 
-/// No window is larger, so a client that has gone this far has seen the rejections before.
-pub(super) const MAX_REJECTIONS: usize = u8::MAX as usize;
+const MAX_WINDOW: u64 = u8::MAX as u64;
 
 #[derive(Debug)]
 pub(crate) struct Publisher {
@@ -53,6 +53,13 @@ impl Publisher {
         }
     }
 
+    /// A client that has sent `last` has had the outcome of all that lies a whole window before it.
+    pub(super) fn advance_to(&mut self, last: u64) {
+        self.last = last;
+        let is_seen = |(id, _): &mut (u64, Reason)| *id <= last.saturating_sub(MAX_WINDOW);
+        while self.rejections.pop_front_if(is_seen).is_some() {}
+    }
+
     pub(super) fn rejections_after(&self, id: u64) -> impl Iterator<Item = (u64, Reason)> {
         let start = self.rejections.partition_point(|&(other, _)| other <= id);
         self.rejections.range(start..).copied()
@@ -71,11 +78,19 @@ impl Publisher {
             account: Cow::Borrowed(&self.account),
             session: self.session,
         });
-        let rejections = self.rejections_after(recorded.unwrap_or(0));
-        let rejections = rejections.map(move |(id, reason)| Change::Rejected {
-            publisher,
-            id,
-            reason,
+        let mut rest = self.rejections_after(recorded.unwrap_or(0)).peekable();
+        let rejections = iter::from_fn(move || {
+            let (first, reason) = rest.next()?;
+            let mut last = first;
+            while let Some((id, _)) = rest.next_if(|&next| next == (last.wrapping_add(1), reason)) {
+                last = id;
+            }
+            Some(Change::Rejected {
+                publisher,
+                first,
+                last,
+                reason,
+            })
         });
         (identity.into_iter().chain(rejections)).chain([Change::Published { publisher, last }])
     }

@@ -8,7 +8,7 @@ use spinwire_runtime::log::Worker;
 
 use super::backlog::Entry;
 use super::bind::TEMPORARY_SECONDS;
-use super::publisher::{self, MAX_REJECTIONS, Publisher};
+use super::publisher::{self, Publisher};
 use super::session::{self, Ending, TransactedSession};
 use crate::Error;
 use crate::protocol::BrokerCore;
@@ -46,10 +46,9 @@ impl BrokerCore {
                 continue;
             };
             let mut publisher = Publisher::new(account, found.session);
-            (publisher.last, publisher.recorded) = (found.last, Some(found.last));
-            let seen = found.rejections.len().saturating_sub(MAX_REJECTIONS);
-            let rejections = found.rejections.into_iter().skip(seen);
-            publisher.rejections = rejections.filter(|&(id, _)| id <= found.last).collect();
+            publisher.rejections = found.rejections.into_iter().collect();
+            publisher.recorded = Some(found.last);
+            publisher.advance_to(found.last);
             self.publishers.table.insert(number, publisher);
             match found.session {
                 None => (self.publishers.lingering).start(number, publisher::LINGER_SECONDS),
@@ -136,10 +135,10 @@ impl BrokerCore {
         queues.iter().try_for_each(|queue| self.create_queue(queue))
     }
 
-    /// Records which messages have been delivered, so that the next start flags no others.
+    /// Records what each endpoint with no consumer has delivered, so that a start flags no more.
     pub(super) fn record_offers(&mut self, space: Space) {
-        let endpoints = self.endpoints.table.iter();
-        let offers: Vec<_> = endpoints
+        let offers: Vec<_> = (self.endpoints.table.iter())
+            .filter(|(_, it)| it.consumers.is_empty() && it.offered != it.recorded_offer)
             .map(|(&number, it)| (number, it.offered))
             .collect();
         for (number, offered) in offers {
@@ -148,9 +147,9 @@ impl BrokerCore {
     }
 
     pub(super) fn reclaim_space(&mut self) {
-        if self.spool.begin_checkpoint() {
-            self.note_all_facts();
-            self.spool.end_checkpoint();
+        if self.spool.checkpoint_is_due() {
+            self.draft_all_facts();
+            self.spool.write_checkpoint();
         }
         self.spool.release();
         let mut budget = MOVE_BUDGET;
@@ -167,17 +166,17 @@ impl BrokerCore {
         }
     }
 
-    fn note_all_facts(&mut self) {
+    fn draft_all_facts(&mut self) {
+        let draft = &mut self.spool.draft;
         for (&number, endpoint) in &self.endpoints.table {
-            // The offer comes first, since an endpoint without one flags nothing.
-            self.spool.note(&Change::Offered {
+            draft.push(&Change::Offered {
                 endpoint: number,
                 sequence: endpoint.recorded_offer,
             });
             let definition = Cow::Borrowed(&endpoint.definition);
-            self.spool.note(&Change::Endpoint { number, definition });
+            draft.push(&Change::Endpoint { number, definition });
             for (filter, &author) in &endpoint.subscriptions {
-                self.spool.note(&Change::Subscription {
+                draft.push(&Change::Subscription {
                     endpoint: number,
                     filter,
                     author: Some(author),
@@ -185,11 +184,12 @@ impl BrokerCore {
             }
         }
         for (&number, session) in &self.sessions.table {
-            (session.changes(number)).for_each(|change| self.spool.note(&change));
+            (session.changes(number)).for_each(|change| draft.push(&change));
         }
         for (&number, publisher) in &self.publishers.table {
-            if let Some(last) = publisher.recorded {
-                (publisher.changes(number, None, last)).for_each(|change| self.spool.note(&change));
+            if publisher.recorded.is_some() {
+                (publisher.changes(number, None, publisher.last))
+                    .for_each(|change| draft.push(&change));
             }
         }
     }
