@@ -3,13 +3,16 @@
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
+use signal_hook::consts::SIGPIPE;
 
+use crate::interrupt::Interrupted;
 use crate::output::ClosedPipe;
 
 /// `EX_USAGE` of `sysexits.h`.
 const USAGE: u8 = 64;
-/// What a shell reports for a program that `SIGPIPE` ended.
-const CLOSED_PIPE: u8 = 141;
+/// A shell reports this plus the signal's number for a program that a signal ended.
+const SIGNALLED: u8 = 128;
+const CLOSED_PIPE: u8 = SIGNALLED + SIGPIPE as u8;
 
 /// A mistake in the arguments that their parser cannot see.
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +56,11 @@ pub(crate) fn after_command(outcome: anyhow::Result<()>) -> ExitCode {
         Err(error) if error.is::<ClosedPipe>() => CLOSED_PIPE.into(),
         Err(error) => {
             log::error!("{error:#}");
-            ExitCode::from(if error.is::<Usage>() { USAGE } else { 1 })
+            ExitCode::from(match error.downcast_ref() {
+                Some(&Interrupted { signal }) => SIGNALLED + signal as u8,
+                None if error.is::<Usage>() => USAGE,
+                None => 1,
+            })
         }
     }
 }

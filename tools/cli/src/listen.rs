@@ -1,27 +1,42 @@
-//! Subscribing and taking messages until a count or a silence, for `sub` and `reply`.
+//! Taking messages until a count or a silence, for `sub`, `reply` and `browse`.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use spinwire::{Context, Event, Handler, Message, Receiver, State};
+use clap::ArgGroup;
+use spinwire::{
+    Context, DropReason, Error, Event, Flow, FlowConfig, FlowState, Handler, Message, Receiver,
+    Session, State,
+};
 
-use crate::{logger, options};
+use crate::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::queue::{Selection, Withdrawal};
+use crate::{connection, logger, options};
 
 /// The least time between two notes that the broker has discarded messages.
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How often a silence is broken to ask the consumer whether it still has a use for messages.
-const CHECK_INTERVAL: Duration = Duration::from_millis(250);
-
 #[derive(clap::Args)]
+#[command(group(ArgGroup::new("from").args(["topics", "queue"]).required(true)))]
 pub(crate) struct Listen {
     /// Subscribe to this topic filter; may repeat
     ///
     /// `*` ends a level and matches the rest of it, and a last level `>` matches one or more
     /// levels. `#share/GROUP/FILTER` shares the messages among a group.
-    #[arg(short, long = "topic", value_name = "FILTER", required = true)]
-    #[arg(value_parser = options::filter)]
+    #[arg(short, long = "topic", value_name = "FILTER", value_parser = options::filter)]
+    #[arg(conflicts_with_all = ["selector", "create"])]
     topics: Vec<String>,
+
+    /// Take the messages of this queue, which removes them from it
+    #[arg(short, long, value_parser = options::queue_name)]
+    pub(crate) queue: Option<String>,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    /// Create the queue if there is none
+    #[arg(long)]
+    create: bool,
 
     /// Stop after this many messages
     #[arg(short = 'n', long, value_name = "N")]
@@ -37,8 +52,13 @@ pub(crate) trait Consumer {
     /// An error ends the command.
     fn take(&mut self, message: &Message<'_>, context: &mut Context<'_>) -> Result<Taken>;
 
-    /// No message is waiting.
-    fn idle(&mut self) -> Result<()>;
+    /// Completes the work on all that it has taken, which is then acknowledged.
+    fn flush(&mut self) -> Result<()>;
+
+    /// Whether to flush although more messages are waiting.
+    fn is_full(&self) -> bool {
+        false
+    }
 
     /// Whether its output shows where messages were discarded. If not, the exit status must.
     fn marks_gaps(&self) -> bool {
@@ -59,71 +79,65 @@ pub(crate) enum Taken {
     Failed(anyhow::Error),
 }
 
+enum Source {
+    Topics,
+    Queue(Withdrawal),
+    Browser(Flow),
+}
+
 impl Listen {
     pub(crate) fn run(&self, mut receiver: Receiver, consumer: impl Consumer) -> Result<()> {
-        receiver.session().subscribe_all(&self.topics)?;
-        logger::say("ready");
-        let mut tally = Tally {
-            consumer,
-            wanted: self.count.unwrap_or(u64::MAX),
-            counted: 0,
-            failed: 0,
-            heard: true,
-            gaps: 0,
-            noted_at: None,
-            fatal: None,
+        let wanted = self.count.unwrap_or(u64::MAX);
+        let (source, interrupt) = match &self.queue {
+            None => {
+                receiver.session().subscribe_all(&self.topics)?;
+                (Source::Topics, Interrupt::default())
+            }
+            Some(queue) => {
+                let config = match self.create {
+                    true => self.selection.of(queue).create_if_missing(),
+                    false => self.selection.of(queue),
+                };
+                let withdrawal = Withdrawal::start(receiver.session(), config, wanted)?;
+                (Source::Queue(withdrawal), Interrupt::catch()?)
+            }
         };
-        self.drain(&mut receiver, &mut tally)?;
-        tally.consumer.idle()?;
-        if let Some(error) = tally.fatal {
-            return Err(error);
-        }
-        ensure!(
-            tally.gaps == 0 || tally.consumer.marks_gaps(),
-            "messages were discarded; received: {}, gaps: {}",
-            tally.counted,
-            tally.gaps
-        );
-        if let Some(count) = self.count.filter(|&count| tally.counted < count) {
-            bail!("timed out after {} of {count} messages", tally.counted);
-        }
-        ensure!(tally.failed == 0, "messages skipped: {}", tally.failed);
-        Ok(())
-    }
-
-    fn drain(&self, receiver: &mut Receiver, tally: &mut Tally<impl Consumer>) -> Result<()> {
-        let timeout = self.timeout.unwrap_or(Duration::MAX);
-        let mut silence = Duration::ZERO;
-        while !tally.is_done() {
-            if receiver.poll_with(tally) > 0 {
-                continue;
-            }
-            tally.consumer.idle()?;
-            // Events are not messages, so they do not end a silence.
-            if std::mem::take(&mut tally.heard) {
-                silence = Duration::ZERO;
-            }
-            let (start, limit) = (Instant::now(), CHECK_INTERVAL.min(timeout - silence));
-            let woken = receiver.wait(limit);
-            // Time spent suspended is not silence: messages may be waiting in the socket.
-            silence += start.elapsed().min(limit);
-            if !woken {
-                ensure!(
-                    receiver.session().state() != State::Closed,
-                    "the session has closed"
-                );
-                if silence == timeout {
-                    break;
-                }
-                tally.consumer.check()?;
-            }
+        logger::say("ready");
+        let tally = Tally::new(consumer, source, wanted);
+        let counted = tally.run(receiver, self.timeout.unwrap_or(Duration::MAX), &interrupt)?;
+        if let Some(count) = self.count.filter(|&count| counted < count) {
+            bail!("timed out after {counted} of {count} messages");
         }
         Ok(())
     }
 }
 
+/// Shows `consumer` up to `wanted` of a queue's messages. The protocol does not mark the last, so a
+/// silence of `quiet` from a broker that still answers stands for the end.
+pub(crate) fn browse(
+    mut receiver: Receiver,
+    consumer: impl Consumer,
+    config: FlowConfig,
+    wanted: u64,
+    quiet: Duration,
+) -> Result<()> {
+    let flow = receiver.session().bind(config.browse());
+    let source = Source::Browser(flow.map_err(connection::blame)?);
+    let tally = Tally::new(consumer, source, wanted);
+    tally.run(receiver, quiet, &Interrupt::default()).map(drop)
+}
+
+/// Whether the broker answers a request that changes nothing. All that it sent before has then come.
+fn answers(session: &mut Session) -> bool {
+    let reconnects = session.counters().reconnects;
+    let answer = session.unsubscribe("spinwire/none");
+    matches!(answer, Ok(()) | Err(Error::Subscription { .. }))
+        && session.counters().reconnects == reconnects
+}
+
 struct Tally<C> {
     consumer: C,
+    source: Source,
     wanted: u64,
     counted: u64,
     failed: u64,
@@ -135,9 +149,127 @@ struct Tally<C> {
     fatal: Option<anyhow::Error>,
 }
 
-impl<C> Tally<C> {
+impl<C: Consumer> Tally<C> {
+    fn new(consumer: C, source: Source, wanted: u64) -> Self {
+        Self {
+            consumer,
+            source,
+            wanted,
+            counted: 0,
+            failed: 0,
+            heard: true,
+            gaps: 0,
+            noted_at: None,
+            fatal: None,
+        }
+    }
+
+    /// Returns how many messages it counted.
+    fn run(
+        mut self,
+        mut receiver: Receiver,
+        timeout: Duration,
+        interrupt: &Interrupt,
+    ) -> Result<u64> {
+        let drained = self.drain(&mut receiver, timeout, interrupt);
+        let flushed = self.flush();
+        if let Source::Queue(withdrawal) = self.source {
+            withdrawal.end(receiver.session());
+        }
+        self.fatal.map_or(flushed.and(drained), Err)?;
+        ensure!(
+            self.gaps == 0 || self.consumer.marks_gaps(),
+            "messages were discarded; received: {}, gaps: {}",
+            self.counted,
+            self.gaps
+        );
+        ensure!(self.failed == 0, "messages skipped: {}", self.failed);
+        Ok(self.counted)
+    }
+
+    fn drain(
+        &mut self,
+        receiver: &mut Receiver,
+        timeout: Duration,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        let mut silence = Duration::ZERO;
+        while !self.is_done() || self.owes_acknowledgements() {
+            interrupt.check()?;
+            if receiver.poll_with(self) > 0 {
+                continue;
+            }
+            self.flush()?;
+            // Events are not messages, so they do not end a silence.
+            if std::mem::take(&mut self.heard) || self.is_browser_cut_off() {
+                silence = Duration::ZERO;
+            }
+            let (start, limit) = (Instant::now(), CHECK_INTERVAL.min(timeout - silence));
+            let woken = receiver.wait(limit);
+            // Time spent suspended is not silence: messages may be waiting in the socket.
+            silence += start.elapsed().min(limit);
+            if woken {
+                continue;
+            }
+            ensure!(
+                receiver.session().state() != State::Closed,
+                "the session has closed"
+            );
+            if silence < timeout {
+                self.consumer.check()?;
+            } else if !matches!(self.source, Source::Browser(_))
+                || answers(receiver.session()) && !receiver.wait(Duration::ZERO)
+            {
+                break;
+            } else {
+                silence = Duration::ZERO;
+            }
+        }
+        Ok(())
+    }
+
     fn is_done(&self) -> bool {
         self.counted == self.wanted || self.fatal.is_some()
+    }
+
+    fn owes_acknowledgements(&self) -> bool {
+        self.fatal.is_none() && matches!(&self.source, Source::Queue(it) if it.is_held_up())
+    }
+
+    fn is_browser_cut_off(&self) -> bool {
+        matches!(&self.source, Source::Browser(flow) if flow.state() == FlowState::Binding)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let flushed = self.consumer.flush();
+        match (&mut self.source, &flushed) {
+            (Source::Queue(withdrawal), Ok(())) => withdrawal.acknowledge(),
+            (Source::Queue(withdrawal), Err(_)) => withdrawal.abandon(),
+            _ => {}
+        }
+        flushed
+    }
+
+    #[inline]
+    fn take(&mut self, message: &Message<'_>, context: &mut Context<'_>) -> Result<()> {
+        let taken = self.consumer.take(message, context)?;
+        match (&mut self.source, &taken) {
+            (Source::Queue(withdrawal), Taken::Counted) => withdrawal.take(message),
+            (Source::Queue(withdrawal), _) => withdrawal.pass_over(),
+            _ => {}
+        }
+        match taken {
+            Taken::Counted => self.counted += 1,
+            Taken::Ignored => {}
+            Taken::Failed(reason) => {
+                self.failed += 1;
+                log::warn!("skipped a message to {:?}: {reason:#}", message.topic());
+            }
+        }
+        if self.consumer.is_full() || self.is_done() {
+            self.flush()?;
+        }
+        Ok(())
     }
 
     #[cold]
@@ -162,27 +294,34 @@ impl<C: Consumer> Handler for Tally<C> {
         if message.discard_indication() {
             self.note_gap();
         }
-        match self.consumer.take(message, context) {
-            Ok(Taken::Counted) => self.counted += 1,
-            Ok(Taken::Ignored) => {}
-            Ok(Taken::Failed(reason)) => {
-                self.failed += 1;
-                log::warn!("skipped a message to {:?}: {reason:#}", message.topic());
-            }
-            Err(error) => self.fatal = Some(error),
+        if let Err(error) = self.take(message, context) {
+            self.fatal = Some(error);
         }
     }
 
     /// The library logs every event itself.
     fn on_event(&mut self, event: &Event<'_>, _: &mut Context<'_>) {
-        match event {
-            _ if self.is_done() => {}
-            Event::Reconnected { .. } => {
+        match (event, &self.source) {
+            _ if self.is_done() && !self.owes_acknowledgements() => {}
+            (Event::Reconnected { .. }, Source::Topics) => {
                 log::warn!("any messages published during the outage were missed");
             }
-            Event::Down { .. } | Event::SubscriptionFailed { .. } => {
-                self.fatal = Some(anyhow!("cut off after {} messages", self.counted));
+            (Event::FlowStandby(flow), _) => {
+                log::warn!("standing by: another consumer has {flow}");
             }
+            (
+                Event::Dropping(DropReason::Undecodable(_)),
+                Source::Queue(_) | Source::Browser(_),
+            ) => {
+                self.failed += 1;
+            }
+            (
+                Event::Down { .. }
+                | Event::SubscriptionFailed { .. }
+                | Event::FlowDown { .. }
+                | Event::FlowStopped { .. },
+                _,
+            ) => self.fatal = Some(anyhow!("cut off after {} messages", self.counted)),
             _ => {}
         }
     }

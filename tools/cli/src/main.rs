@@ -6,12 +6,14 @@ mod compose;
 mod connection;
 mod exit;
 mod input;
+mod interrupt;
 mod json;
 mod listen;
 mod logger;
 mod options;
 mod output;
 mod print;
+mod queue;
 mod readable;
 mod terminal;
 

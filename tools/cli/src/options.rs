@@ -30,6 +30,10 @@ pub(crate) fn queue(name: &str) -> Result<PreparedDestination> {
     Ok(PreparedDestination::queue(name)?)
 }
 
+pub(crate) fn queue_name(name: &str) -> Result<String> {
+    queue(name).map(|_| name.to_owned())
+}
+
 pub(crate) fn filter(text: &str) -> Result<String> {
     Ok(Filter::parse(text)?.as_str().to_owned())
 }

@@ -55,8 +55,12 @@ impl Output {
         self.lines.extend_from_slice(lines);
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.lines.len() >= BATCH_LEN
+    }
+
     pub(crate) fn flush_if_full(&mut self) -> Result<()> {
-        if self.lines.len() >= BATCH_LEN {
+        if self.is_full() {
             self.flush()?;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! The subcommands.
 
 mod broker;
+mod browse;
 mod decode;
 mod perf;
 mod publish;
@@ -15,6 +16,7 @@ pub(crate) enum Command {
     Publish(Box<publish::Publish>),
     #[command(name = "sub")]
     Subscribe(subscribe::Subscribe),
+    Browse(browse::Browse),
     Request(Box<request::Request>),
     Reply(reply::Reply),
     Broker(broker::Broker),
@@ -27,6 +29,7 @@ impl Command {
             Self::Perf(command) => command.run(),
             Self::Publish(command) => command.run(),
             Self::Subscribe(command) => command.run(),
+            Self::Browse(command) => command.run(),
             Self::Request(command) => command.run(),
             Self::Reply(command) => command.run(),
             Self::Broker(command) => command.run(),

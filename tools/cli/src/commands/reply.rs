@@ -14,11 +14,13 @@ use crate::listen::{Consumer, Listen, Taken};
 /// Answer requests, with a fixed message or with their own payloads
 ///
 /// Prints `ready` on standard error once the broker has confirmed the subscriptions. A message that
-/// does not say where replies go is noted, and is not counted.
+/// does not say where replies go is noted, and is not counted. A request from a queue
+/// gets a guaranteed reply.
 #[derive(clap::Args)]
 #[command(mut_arg("text", |text| text.requires("message")), after_help = "\
 Examples:
   spinwire reply --topic svc/echo
+  spinwire reply --queue prices --create --message 1.0842
   spinwire reply --topic 'health/>' --message ok --text --count 1 --timeout 30")]
 pub(crate) struct Reply {
     #[command(flatten)]
@@ -77,7 +79,7 @@ impl Consumer for Answer<'_> {
         }
     }
 
-    fn idle(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Result<()> {
         Ok(())
     }
 }

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use bumpalo::Bump;
+use clap::ArgGroup;
 use spinwire::{
-    Context, Event, Handler, Message, Outgoing, OwnedMessage, PreparedDestination, Receiver,
-    RequestError, RequestId, SendError,
+    Context, Endpoint, Event, Flow, Handler, Message, Outgoing, OwnedMessage, PreparedDestination,
+    Receiver, RequestError, RequestId, SendError,
 };
 
 use crate::compose::{Envelope, Next, Payloads, at_line};
@@ -28,6 +29,7 @@ const QUICK_FRACTION: u32 = 16;
 /// waiting are sent together, as many as the service keeps up with. It stops at the first request
 /// that gets no reply.
 #[derive(clap::Args)]
+#[command(group(ArgGroup::new("to").args(["topic", "queue"]).required(true)))]
 #[command(after_help = "\
 Examples:
   spinwire request --topic prices/get --message EURUSD --timeout 2
@@ -38,7 +40,11 @@ pub(crate) struct Request {
 
     /// Send to this topic
     #[arg(short, long, value_parser = options::topic)]
-    topic: PreparedDestination,
+    topic: Option<PreparedDestination>,
+
+    /// Send to this queue, with guaranteed messages both ways
+    #[arg(short, long, value_parser = options::queue)]
+    queue: Option<PreparedDestination>,
 
     #[command(flatten)]
     payloads: Payloads,
@@ -58,9 +64,13 @@ impl Request {
     pub(crate) fn run(self) -> Result<()> {
         let arena = Bump::new();
         let template = self.envelope.template(&arena);
-        let (_, receiver) = self.connection.open()?;
+        let to = self.topic.as_ref().or(self.queue.as_ref());
+        let to = to.expect("the parser requires one");
+        let (mut session, receiver) = self.connection.open()?;
+        let replies = (self.queue.as_ref()).map(|_| session.bind(Endpoint::temporary_queue()));
         let mut requester = Requester {
             receiver,
+            replies: replies.transpose()?,
             timeout: self.timeout,
             batch_limit: 1,
             batch: Batch {
@@ -75,7 +85,7 @@ impl Request {
                 let message = template
                     .fill(payload)
                     .map_err(|error| at_line(error, line))?;
-                requester.send(&self.topic, message, line)
+                requester.send(to, message, line)
             }
             Next::Pause => requester.collect(),
         });
@@ -85,6 +95,8 @@ impl Request {
 
 struct Requester {
     receiver: Receiver,
+    /// Where the replies to guaranteed requests come.
+    replies: Option<Flow>,
     timeout: Duration,
     batch_limit: usize,
     batch: Batch,
@@ -105,11 +117,12 @@ impl Requester {
                 false => self.batch_limit.div_ceil(2),
             };
         }
-        match self
-            .receiver
-            .session()
-            .start_request(to, message, self.timeout)
-        {
+        let session = self.receiver.session();
+        let started = match &self.replies {
+            Some(replies) => session.start_guaranteed_request(replies, to, message, self.timeout),
+            None => session.start_request(to, message, self.timeout),
+        };
+        match started {
             Ok(id) => self.batch.waiting.push_back(Waiting {
                 id,
                 line,
@@ -198,7 +211,7 @@ impl Handler for Batch {
     }
 
     fn on_event(&mut self, event: &Event<'_>, _: &mut Context<'_>) {
-        if let Event::Rejected { .. } = event {
+        if let Event::Rejected { .. } | Event::FlowDown { .. } = event {
             self.fail(anyhow!("{event}"));
         }
     }

@@ -10,7 +10,7 @@ use spinwire_codec::{
     PreparedDestination, Stamps, Text,
 };
 
-use super::scalar::{Hex, Str};
+use super::scalar::{Hex, ReplicationId, Str};
 use super::value::{Map, Stream};
 use crate::capture::Sighting;
 
@@ -43,10 +43,13 @@ sparse_object! {
         dmq_eligible: bool,
         eliding_eligible: bool,
         deliver_to_one: bool,
-        guaranteed: bool,
+        delivery_mode: Option<DeliveryMode>,
         // These describe a delivery. They are accepted so that what was printed can be sent again.
         discard_indication: bool,
         topic_sequence_number: Option<u64>,
+        redelivered: bool,
+        delivery_count: Option<u32>,
+        replication_group_message_id: Option<ReplicationId>,
         capture: Option<Sighting>,
     }
 }
@@ -81,11 +84,30 @@ impl<'a> Message<'a> {
             dmq_eligible: view.dmq_eligible(),
             eliding_eligible: view.eliding_eligible(),
             deliver_to_one: view.deliver_to_one(),
-            guaranteed: view.is_guaranteed(),
             discard_indication: view.discard_indication(),
             topic_sequence_number: view.topic_sequence_number(),
             ..Self::default()
         })
+    }
+
+    /// With what its flow knows about it too.
+    pub(crate) fn received(message: &spinwire::Message<'a>) -> Result<Self, DecodeError> {
+        let id = message.replication_group_message_id();
+        Ok(Self {
+            delivery_mode: message.flow().map(|_| match message.delivery_mode() {
+                codec::DeliveryMode::Persistent => DeliveryMode::Persistent,
+                _ => DeliveryMode::NonPersistent,
+            }),
+            redelivered: message.is_redelivered(),
+            delivery_count: message.delivery_count(),
+            replication_group_message_id: id.map(ReplicationId),
+            ..Self::of(message)?
+        })
+    }
+
+    /// How the message says that it goes.
+    pub(crate) fn delivery_mode(&self) -> Option<DeliveryMode> {
+        self.delivery_mode
     }
 
     /// Where the message says that it goes.
@@ -98,10 +120,6 @@ impl<'a> Message<'a> {
 
     /// The message, ready to be sent. An error names the key at fault.
     pub(crate) fn to_wire<'s>(&'s self, arena: &'s Bump) -> Result<Outgoing<'s>> {
-        ensure!(
-            !self.guaranteed,
-            "guaranteed: only direct messages can be sent"
-        );
         ensure!(
             !self.payload_compressed,
             "payload_compressed: compression is not supported"
@@ -170,6 +188,14 @@ impl<'a> Message<'a> {
 fn check(part: Outgoing<'_>) -> Result<()> {
     Encoder::new(&PreparedDestination::topic("-")?, &part, &Stamps::NONE)?;
     Ok(())
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DeliveryMode {
+    Direct,
+    Persistent,
+    NonPersistent,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -26,7 +26,7 @@ use spinwire_codec::{self as codec, DecodeError, MessageView, Protocol};
 
 use assured::Assured;
 use control::Control;
-pub(crate) use message::Message;
+pub(crate) use message::{DeliveryMode, Message};
 pub(crate) use value::Value;
 
 /// Any frame.

@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::io::Write;
 use std::ops::Deref;
 
 use serde::de::{self, Unexpected};
+use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use spinwire_codec::Text;
+use spinwire_codec::{ReplicationGroupMessageId, Text};
 
 /// A value whose key can be left out.
 pub(super) trait Sparse {
@@ -39,6 +41,26 @@ impl<'a> From<Text<'a>> for Str<'a> {
 impl AsRef<str> for Str<'_> {
     fn as_ref(&self) -> &str {
         &self.0
+    }
+}
+
+/// An id in its `rmid1:` form.
+pub(super) struct ReplicationId(pub(super) ReplicationGroupMessageId);
+
+impl Serialize for ReplicationId {
+    /// Every message of a queue has one, so it is neither allocated nor escaped piece by piece.
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut text = std::io::Cursor::new([0; 64]);
+        write!(text, "{}", self.0).map_err(S::Error::custom)?;
+        let text = &text.get_ref()[..text.position() as usize];
+        serializer.serialize_str(str::from_utf8(text).map_err(S::Error::custom)?)
+    }
+}
+
+impl<'de> Deserialize<'de> for ReplicationId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Str::deserialize(deserializer)?;
+        text.0.parse().map(Self).map_err(de::Error::custom)
     }
 }
 

@@ -108,7 +108,7 @@ fn a_refusal_names_the_key_and_the_cause() {
         (with(r#""payload":{"string":"a","bytes":"00"}"#), "payload: "),
         (with(r#""payload":{"map":[["",{"u8":1}]]}"#), "payload: a map key is empty"),
         (with(r#""payload_compressed":true"#), "payload_compressed: "),
-        (with(r#""guaranteed":true"#), "guaranteed: "),
+        (with(r#""delivery_mode":"durable""#), "delivery_mode: unknown variant `durable`"),
         (with(&format!(r#""user_data":"{long}""#)), "user_data: the user data is 126 bytes"),
         (with(&format!(r#""reply_to":{{"topic":"{long}"}}"#)), "reply_to: the destination name"),
         (with(r#""creation_context":{"trace_id":"00"}"#), "creation_context.trace_id: expected 32"),

@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use hdrhistogram::Histogram;
-use spinwire::{Context, Event, Handler, Message, PreparedDestination};
+use spinwire::{Context, Event, Handler, Message, PublishError};
 use spinwire_alloc_counter::allocations;
 use spinwire_runtime::Nanos;
 
 use super::link::Link;
 use super::pace::{Limit, Pace, with_grace};
 use super::progress::Progress;
+use super::route::Route;
+use crate::interrupt::Interrupt;
 
 const WARM_UP: Duration = Duration::from_millis(250);
 
 /// How long nothing may come back before the messages in flight count as lost.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A window is sent in this many parts, so that the broker works on one while the next is written.
 const PARTS: u64 = 4;
@@ -46,21 +48,27 @@ impl Measurement {
     }
 }
 
-pub(super) struct Meter<L> {
+pub(super) struct Meter<L: Link> {
     link: L,
-    topic: PreparedDestination,
+    route: Route,
     payload: Vec<u8>,
+    interrupt: Interrupt,
+}
+
+impl<L: Link> Drop for Meter<L> {
+    fn drop(&mut self) {
+        self.route.close(self.link.session());
+    }
 }
 
 impl<L: Link> Meter<L> {
-    pub(super) fn new(mut link: L, size: usize) -> Result<Self> {
-        let topic = format!("spinwire/perf/{:07x}", fastrand::u32(..1 << 28));
-        link.session().subscribe(&topic)?;
-        Ok(Self {
+    pub(super) fn new(link: L, route: Route, size: usize, interrupt: Interrupt) -> Self {
+        Self {
             link,
-            topic: PreparedDestination::topic(&topic)?,
+            route,
             payload: vec![b'x'; size],
-        })
+            interrupt,
+        }
     }
 
     /// Whether any message was too large for the session's own buffers.
@@ -85,7 +93,7 @@ impl<L: Link> Meter<L> {
         let size = self.payload.len();
         let window = pace.window(size);
         let (mut total, cut_off) = pace.extent(limit);
-        let mut check = Check::new(pace, size)?;
+        let mut check = Check::new(pace, size, self.route.is_guaranteed())?;
         let (allocated, start) = (allocations(), check.origin);
         let (mut sent, mut now, mut last_heard) = (0, start, start);
 
@@ -104,6 +112,7 @@ impl<L: Link> Meter<L> {
                 });
             }
             check.fault.take().map_or(Ok(()), Err)?;
+            self.interrupt.check()?;
 
             now = Nanos::now();
             if now - start >= cut_off {
@@ -143,7 +152,7 @@ impl<L: Link> Meter<L> {
             if let Some(head) = self.payload.first_chunk_mut() {
                 *head = number.to_le_bytes();
             }
-            session.publish(&self.topic, &self.payload[..])?;
+            self.route.send(session, &self.payload, number)?;
         }
         Ok(())
     }
@@ -154,16 +163,22 @@ struct Check {
     size: usize,
     /// When the schedule began, or when the one message in flight was sent.
     origin: Nanos,
+    arrived: u64,
+    /// Without end for direct messages, which await no acknowledgement.
+    acknowledged: u64,
+    /// The messages that are among both.
     received: u64,
     latencies: Histogram<u64>,
     fault: Option<anyhow::Error>,
 }
 
 impl Check {
-    fn new(pace: Pace, size: usize) -> Result<Self> {
+    fn new(pace: Pace, size: usize, is_guaranteed: bool) -> Result<Self> {
         Ok(Self {
             pace,
             size,
+            arrived: 0,
+            acknowledged: if is_guaranteed { 0 } else { u64::MAX },
             received: 0,
             latencies: Histogram::new_with_max(LONGEST_LATENCY.as_nanos() as u64, 3)?,
             fault: None,
@@ -171,9 +186,21 @@ impl Check {
         })
     }
 
+    #[inline]
+    fn advance(&mut self) {
+        if self.received == self.arrived.min(self.acknowledged) {
+            return;
+        }
+        if self.pace != Pace::Flood {
+            let latency = Nanos::now() - (self.origin + self.pace.due_after(self.received));
+            self.latencies.saturating_record(latency.as_nanos() as u64);
+        }
+        self.received += 1;
+    }
+
     #[cold]
     fn refuse(&mut self) {
-        let number = self.received + 1;
+        let number = self.arrived + 1;
         let fault = || anyhow!("message {number} was lost, or came back changed or out of order");
         self.fault.get_or_insert_with(fault);
     }
@@ -185,14 +212,21 @@ impl Handler for Check {
         let payload = message.attachment();
         // A payload too small for its number is only counted.
         let number = payload.first_chunk().copied().map(u64::from_le_bytes);
-        if payload.len() != self.size || number.is_some_and(|number| number != self.received) {
+        if payload.len() != self.size || number.is_some_and(|number| number != self.arrived) {
             self.refuse();
         }
-        if self.pace != Pace::Flood {
-            let latency = Nanos::now() - (self.origin + self.pace.due_after(self.received));
-            self.latencies.saturating_record(latency.as_nanos() as u64);
+        self.arrived += 1;
+        self.advance();
+    }
+
+    #[inline]
+    fn on_outcome(&mut self, number: u64, outcome: Result<(), &PublishError>, _: &mut Context<'_>) {
+        if let Err(error) = outcome {
+            let fault = || anyhow!("message {}: {error}", number + 1);
+            self.fault.get_or_insert_with(fault);
         }
-        self.received += 1;
+        self.acknowledged += 1;
+        self.advance();
     }
 
     /// No event leaves a measurement worth having.

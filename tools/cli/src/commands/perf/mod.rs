@@ -6,21 +6,25 @@ mod pace;
 mod plan;
 mod progress;
 mod report;
+mod route;
 mod units;
 
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use spinwire::{Session, WaitStrategy, pin_to_core};
 use spinwire_broker::BrokerConfig;
+use tempfile::TempDir;
 
 use self::link::Link;
 use self::measure::Meter;
 use self::pace::{Limit, Pace};
 use self::plan::{Mode, Plan};
 use self::report::Report;
+use self::route::Route;
 use crate::exit::Usage;
+use crate::interrupt::Interrupt;
 use crate::{connection, options};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(2);
@@ -31,16 +35,28 @@ const MAX_SIZE: usize = 64 << 20;
 /// One session publishes to a topic that it subscribes to, and checks that every message comes back
 /// in order. It measures the highest rate, and then the round trip of one message at a time. With
 /// --rate it sends on a schedule instead, and times each message from when it was due.
+///
+/// With --persistent the messages go through a queue that it creates and deletes, and each counts
+/// once it has both come back and been acknowledged to the publisher.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   spinwire perf
   spinwire perf --rate 500000 --size 1KiB --duration 10
+  spinwire perf --persistent
   spinwire perf --url tcp://broker:55555 --mode detached --cores 2,3")]
 pub(crate) struct Perf {
     /// The broker to measure, with any settings [default: an embedded one]
     #[arg(long)]
     url: Option<String>,
+
+    /// Measure guaranteed messages. An embedded broker stores them in a temporary folder
+    #[arg(long)]
+    persistent: bool,
+
+    /// Have the embedded broker keep them in memory instead
+    #[arg(long, requires = "persistent", conflicts_with = "url")]
+    in_memory: bool,
 
     /// The size of each payload
     #[arg(short, long, default_value = "100", value_parser = payload_size)]
@@ -74,11 +90,26 @@ pub(crate) struct Perf {
 
 impl Perf {
     pub(crate) fn run(self) -> Result<()> {
-        let plan = Plan::new(self.mode, self.url.is_none(), self.wait, &self.cores)?;
+        let mut plan = Plan::new(self.mode, self.url.is_none(), self.wait, &self.cores)?;
+        // There is a queue to delete, and perhaps a folder.
+        let interrupt = match self.persistent {
+            true => Interrupt::catch()?,
+            false => Interrupt::default(),
+        };
+        let uses_disk = self.persistent && !self.in_memory && self.url.is_none();
+        if uses_disk {
+            plan.make_room_for_syncs();
+        }
+        let folder = uses_disk.then(|| TempDir::with_prefix("spinwire-perf-"));
+        let folder = folder
+            .transpose()
+            .context("cannot make a temporary folder")?;
+        let data_dir = folder.as_ref().map(TempDir::path);
         let broker = plan.broker.map(|seat| {
             super::broker::start(BrokerConfig {
                 wait_strategy: seat.wait,
                 core: Some(seat.core),
+                data_dir: data_dir.map(Into::into),
                 ..BrokerConfig::default()
             })
         });
@@ -91,24 +122,31 @@ impl Perf {
             .reactor_wait(plan.reactor.wait)
             .reactor_core(plan.reactor.core);
 
+        let mut report = Report::new();
+        report.setup(&plan, self.persistent, data_dir, self.size)?;
         match plan.application {
             None => {
                 let session = Session::connect_inline(config).map_err(connection::blame)?;
-                self.measure(session, &plan)
+                self.measure(session, &plan, report, interrupt)
             }
             Some(seat) => {
                 let config = config.send_wait(seat.wait).dispatch_wait(seat.wait);
                 let (_, receiver) = Session::connect(config).map_err(connection::blame)?;
                 pin_to_core(seat.core).map_err(Usage::new)?;
-                self.measure(receiver, &plan)
+                self.measure(receiver, &plan, report, interrupt)
             }
         }
     }
 
-    fn measure(&self, link: impl Link, plan: &Plan) -> Result<()> {
-        let mut meter = Meter::new(link, self.size)?;
-        let mut report = Report::new();
-        report.setup(plan, self.size)?;
+    fn measure(
+        &self,
+        mut link: impl Link,
+        plan: &Plan,
+        mut report: Report,
+        interrupt: Interrupt,
+    ) -> Result<()> {
+        let route = Route::open(link.session(), self.persistent)?;
+        let mut meter = Meter::new(link, route, self.size, interrupt);
 
         let time = self.duration.unwrap_or(DEFAULT_DURATION);
         let messages = self.count.map_or(u64::MAX, NonZeroU64::get);

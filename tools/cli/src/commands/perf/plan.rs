@@ -78,6 +78,17 @@ impl Plan {
             broker: embedded.then(|| seats[threads - 1]),
         })
     }
+
+    /// The thread that syncs the broker's files is not pinned. With no core to spare, it needs the
+    /// broker to give way.
+    pub(super) fn make_room_for_syncs(&mut self) {
+        let threads = 2 + usize::from(self.application.is_some());
+        let is_crowded = thread::available_parallelism().map_or(1, usize::from) <= threads;
+        let spins = |seat: &&mut Seat| is_crowded && never_sleeps(seat.wait);
+        if let Some(broker) = self.broker.as_mut().filter(spins) {
+            broker.wait = WaitStrategy::Block;
+        }
+    }
 }
 
 /// The last cores, since the first tend to serve interrupts, and no more than a container's quota
@@ -96,15 +107,18 @@ fn usable_cores(wanted: usize) -> Result<Vec<usize>> {
 /// that never sleeps would starve the others.
 fn seats(threads: usize, cores: &[usize], wait: WaitStrategy) -> Vec<Seat> {
     let last = cores.len() - 1;
-    let never_sleeps = matches!(wait, WaitStrategy::BusySpin | WaitStrategy::Yield);
     let seat = |thread: usize| Seat {
         core: cores[thread.min(last)],
-        wait: match never_sleeps && threads > cores.len() && thread >= last {
+        wait: match never_sleeps(wait) && threads > cores.len() && thread >= last {
             true => WaitStrategy::Block,
             false => wait,
         },
     };
     (0..threads).map(seat).collect()
+}
+
+fn never_sleeps(wait: WaitStrategy) -> bool {
+    matches!(wait, WaitStrategy::BusySpin | WaitStrategy::Yield)
 }
 
 #[cfg(test)]

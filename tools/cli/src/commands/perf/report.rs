@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 use std::io;
+use std::path::Path;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
@@ -42,7 +43,13 @@ impl Report {
         }
     }
 
-    pub(super) fn setup(&mut self, plan: &Plan, size: usize) -> Result<()> {
+    pub(super) fn setup(
+        &mut self,
+        plan: &Plan,
+        is_persistent: bool,
+        data_dir: Option<&Path>,
+        size: usize,
+    ) -> Result<()> {
         if cfg!(debug_assertions) {
             log::warn!("this is a debug build; for real figures, build with --release");
         }
@@ -55,6 +62,14 @@ impl Report {
         match plan.broker {
             Some(seat) => self.row("broker", format!("embedded, {seat}, over loopback TCP"))?,
             None => self.row("broker", "external")?,
+        }
+        if is_persistent {
+            let place = match (plan.broker, data_dir) {
+                (_, Some(folder)) => format!("synced to disk in {}", folder.display()),
+                (Some(_), None) => "kept in memory".to_owned(),
+                (None, None) => "stored as that broker stores them".to_owned(),
+            };
+            self.row("messages", format!("persistent, {place}"))?;
         }
         self.row("payload", format!("{} bytes", Count(size as u64)))?;
         self.end_paragraph()
