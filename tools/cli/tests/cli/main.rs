@@ -2,12 +2,16 @@
 
 mod broker;
 mod capture;
+mod crash;
 mod decode;
 mod perf;
 mod process;
 mod pub_sub;
+mod queues;
 mod request_reply;
 mod usage;
+
+use std::net::Ipv4Addr;
 
 use spinwire_broker::{Broker, BrokerConfig, Counters};
 
@@ -58,6 +62,16 @@ impl Bus {
             ..BrokerConfig::default()
         })
     }
+}
+
+/// A loopback address of its own, where nothing else takes a broker's port while it is down.
+fn private_loopback() -> Ipv4Addr {
+    Ipv4Addr::new(
+        127,
+        fastrand::u8(1..255),
+        fastrand::u8(..),
+        fastrand::u8(1..255),
+    )
 }
 
 fn numbered_lines(count: u32) -> String {

@@ -1,7 +1,9 @@
 //! `perf`
 
+use rustix::process::Signal;
+
 use crate::Bus;
-use crate::process::{Outcome, run};
+use crate::process::{Outcome, Process, command, run};
 
 /// The rest of the report's line with this label.
 fn row<'a>(outcome: &'a Outcome, label: &str) -> &'a str {
@@ -59,4 +61,34 @@ fn messages_that_do_not_come_back_are_a_failure() {
 #[test]
 fn a_rate_that_cannot_be_held_is_a_failure() {
     run("perf --wait block --rate 1000000000000 --duration 10ms", "").ended(1, "could not be held");
+}
+
+#[test]
+fn a_persistent_run_says_where_messages_are_kept_and_leaves_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let on_disk = format!("synced to disk in {}", folder.path().display());
+    for (options, place) in [
+        ("", &*on_disk),
+        ("--in-memory --mode detached", "in memory"),
+    ] {
+        let mut perf = command(&format!(
+            "perf --persistent --wait block --count 100 {options}"
+        ));
+        let outcome = Process::spawn(perf.env("TMPDIR", folder.path())).finish();
+        assert!(row(outcome.ended(0, "measuring"), "messages").contains(place));
+        assert!(row(&outcome, "rate").contains("msg/s"));
+        assert!(row(&outcome, "latency").contains("p99.9"));
+        assert!(row(&outcome, "allocations").ends_with("per message"));
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_persistent_run_deletes_its_queue_even_when_interrupted() {
+    let bus = Bus::new();
+    let perf = bus.start("perf --persistent --wait block --rate 1000 --duration 60");
+    bus.wait_until(|counters| counters.deliveries > 0);
+    perf.signal(Signal::INT);
+    perf.finish().ended(130, "interrupted");
+    assert_eq!(bus.0.counters().endpoints, 0);
 }

@@ -71,6 +71,24 @@ impl Process {
         text_of(next(&self.stdout).expect("standard output ended"))
     }
 
+    /// Sends SIGKILL to a command that is still running. Returns the whole lines of its output that
+    /// had not been taken.
+    pub(crate) fn kill(&mut self) -> Vec<String> {
+        self.child.kill().unwrap();
+        assert_eq!(self.child.wait().unwrap().code(), None, "it had ended");
+        let lines = std::iter::from_fn(|| next(&self.stdout));
+        lines
+            .filter(|line| line.ends_with(b"\n"))
+            .map(text_of)
+            .collect()
+    }
+
+    /// Waits for the end while standard input stays open.
+    pub(crate) fn finish_unprompted(mut self) -> Outcome {
+        let _input = self.child.stdin.take();
+        self.finish()
+    }
+
     /// Closes standard input and waits for the end. Lines that were already taken are left out.
     pub(crate) fn finish(mut self) -> Outcome {
         drop(self.child.stdin.take());
@@ -87,6 +105,11 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if thread::panicking() {
+            for line in &self.stderr {
+                eprint!("{}: {}", self.child.id(), String::from_utf8_lossy(&line));
+            }
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::process::run;
 #[test]
 fn help_goes_to_standard_output_with_examples() {
     for command in [
-        "", "perf", "pub", "sub", "request", "reply", "broker", "decode",
+        "", "perf", "pub", "sub", "browse", "request", "reply", "broker", "decode",
     ] {
         let outcome = run(&format!("{command} --help"), "");
         assert!(
@@ -54,6 +54,18 @@ fn a_mistake_gives_status_64_and_its_reason_before_any_connection() {
         ("sub --url URL --topic a//b", "empty level"),
         ("sub --url URL --topic a --count many", "--count"),
         ("sub --url URL --topic a --timeout=-1", "negative"),
+        ("sub --url URL --topic a --queue q", "cannot be used with"),
+        ("sub --url URL --topic a --selector x", "cannot be used with"),
+        ("sub --url URL --topic a --create", "cannot be used with"),
+        ("sub --url URL --queue=", "is empty"),
+        ("pub --url URL --topic a --create", "cannot be used with"),
+        ("pub --url URL --json --create", "--queue"),
+        ("pub --url URL --persistent", "--topic"),
+        ("pub --url URL --queue q --outcomes --message m", "cannot be used with"),
+        ("browse --url URL", "--queue"),
+        ("request --url URL --topic a --queue q", "cannot be used with"),
+        ("perf --in-memory", "--persistent"),
+        ("perf --persistent --in-memory --url URL", "cannot be used with"),
         ("request --url URL --topic a --timeout 0", "more than zero"),
         ("reply --url URL --topic a --text", "--message"),
         ("broker --listen 127.0.0.1", "--listen"),
