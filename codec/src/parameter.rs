@@ -116,6 +116,17 @@ impl<'a> Parameters<'a> {
         (topic, summary)
     }
 
+    /// Takes the next parameter if it is a standard one with this id and a value of `N` bytes.
+    #[inline(always)]
+    pub(crate) fn next_sized<const N: usize>(&mut self, id: u8) -> Option<[u8; N]> {
+        let (&[first_byte, len], rest) = self.0.split_first_chunk()?;
+        let (&value, rest) = rest.split_first_chunk()?;
+        ((first_byte & 0x3f, usize::from(len)) == (id, N + 2)).then(|| {
+            self.0 = rest;
+            value
+        })
+    }
+
     /// The bytes that have been taken since this was `start`.
     #[inline(always)]
     pub(crate) fn taken_since(self, start: Self) -> &'a [u8] {

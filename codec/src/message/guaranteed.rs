@@ -22,6 +22,19 @@ pub enum DeliveryMode {
     Express = 3,
 }
 
+impl DeliveryMode {
+    #[inline(always)]
+    fn parse(value: &[u8]) -> Result<Self, DecodeError> {
+        match value {
+            [0] => Ok(Self::NonPersistent),
+            [1] => Ok(Self::Persistent),
+            [2] => Ok(Self::Direct),
+            [3] => Ok(Self::Express),
+            _ => Err(DecodeError::Malformed("delivery mode")),
+        }
+    }
+}
+
 /// The offset and the length of a destination's name within the topic on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NameSpan {
@@ -92,18 +105,32 @@ impl GuaranteedHeader {
             ..Self::default()
         };
         let (mut message_id, mut previous_id) = (None, None);
-        while let Some(parameter) = parameters.next()? {
+        while !parameters.is_empty() {
+            // Every message has these, in an order of its sender's choosing. Looking for them by name
+            // costs a fraction of what finding out the next parameter's type and size does.
+            let before = parameters;
+            if let Some([mode]) = parameters.next_sized(id::DELIVERY_MODE) {
+                header.delivery_mode = DeliveryMode::parse(&[mode])?;
+            }
+            header.flow_id =
+                (parameters.next_sized(id::FLOW_ID).map(u32::from_be_bytes)).or(header.flow_id);
+            previous_id = (parameters
+                .next_sized(id::PREVIOUS_ID)
+                .map(u64::from_be_bytes))
+            .or(previous_id);
+            message_id = (parameters
+                .next_sized(id::MESSAGE_ID)
+                .map(u64::from_be_bytes))
+            .or(message_id);
+            if !parameters.taken_since(before).is_empty() {
+                continue;
+            }
+            let Some(parameter) = parameters.next()? else {
+                break;
+            };
             let value = parameter.value;
             match parameter.id {
-                id::DELIVERY_MODE => {
-                    header.delivery_mode = match value {
-                        [0] => DeliveryMode::NonPersistent,
-                        [1] => DeliveryMode::Persistent,
-                        [2] => DeliveryMode::Direct,
-                        [3] => DeliveryMode::Express,
-                        _ => return Err(DecodeError::Malformed("delivery mode")),
-                    }
-                }
+                id::DELIVERY_MODE => header.delivery_mode = DeliveryMode::parse(value)?,
                 id::FLOW_ID => header.flow_id = Some(narrow(value, "flow id")?),
                 id::PUBLISHER_ID => header.publisher_id = Some(narrow(value, "publisher id")?),
                 id::MESSAGE_ID => message_id = Some(wide(value, "message id")?),

@@ -15,7 +15,7 @@ use crate::driver::ReactorId;
 use crate::flow::Attention;
 use crate::journal::Journal;
 use crate::outcomes::Outcomes;
-use crate::protocol::{NewFlow, Request, RequestSlots, SubscriptionChange};
+use crate::protocol::{NewFlow, Request, RequestSlots, SubscriptionChange, generate_client_name};
 use crate::transaction::TransactionLink;
 use crate::{CloseReport, Config, Error, Flow, SendError, State};
 
@@ -63,6 +63,7 @@ impl SendProgress {
 pub(crate) struct Shared {
     /// The settings, with the client name filled in.
     pub(crate) config: Config,
+    pub(crate) has_generated_name: bool,
     pub(crate) generates_headers: bool,
     pub(crate) reactor: ReactorId,
     pub(crate) waker: Waker,
@@ -94,12 +95,17 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(
-        config: Config,
+        mut config: Config,
         reactor: ReactorId,
         waker: Waker,
         journal: Option<Journal>,
     ) -> Arc<Self> {
+        let has_generated_name = config.client_name.is_empty();
+        if has_generated_name {
+            config.client_name = generate_client_name();
+        }
         Arc::new_cyclic(|me| Self {
+            has_generated_name,
             me: Weak::clone(me),
             sends_from_reactor: AtomicBool::new(false),
             outcomes: Outcomes::new(if config.publish_window == 0 {

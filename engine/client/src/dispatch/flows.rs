@@ -19,20 +19,13 @@ struct FlowRoute {
 #[derive(Default)]
 pub(super) struct FlowRoutes(Vec<Option<FlowRoute>>);
 
-/// Settles a message when its handler ends, by a panic too, unless the handler has seen to that.
-struct Conclusion<'a> {
-    flow: &'a Flow,
-    receipt: Receipt,
-    /// `None` leaves the message with the application.
-    verdict: Option<Verdict>,
-}
+/// Settles a message as failed if its handler panics.
+struct FailOnPanic<'a>(&'a Flow, Receipt);
 
-impl Drop for Conclusion<'_> {
-    #[inline(always)]
+impl Drop for FailOnPanic<'_> {
+    #[cold]
     fn drop(&mut self) {
-        if let Some(verdict) = self.verdict {
-            let _ = self.flow.conclude(self.receipt, verdict);
-        }
+        let _ = self.0.settle(self.1, Settlement::Failed);
     }
 }
 
@@ -60,6 +53,21 @@ impl FlowRoutes {
         }
     }
 
+    /// As [`deliver`](Self::deliver), and settles the message.
+    #[inline(always)]
+    pub(super) fn deliver_and_settle(
+        &mut self,
+        message: Message<'_>,
+        ticket: Ticket,
+        handler: &mut (impl Handler + ?Sized),
+        context: &mut Context<'_>,
+    ) {
+        if let Some((flow, verdict)) = self.deliver(message, ticket, handler, context) {
+            let _ = flow.conclude(ticket.receipt, verdict);
+        }
+    }
+
+    /// Returns how to settle the message, should the handler not have done that.
     #[inline(always)]
     pub(super) fn deliver(
         &mut self,
@@ -67,16 +75,16 @@ impl FlowRoutes {
         ticket: Ticket,
         handler: &mut (impl Handler + ?Sized),
         context: &mut Context<'_>,
-    ) {
+    ) -> Option<(&Flow, Verdict)> {
         let route = self.0[ticket.flow_index as usize].as_mut();
         let route = route.expect("a flow's route comes before its messages and goes after them");
         route.delivered.ticket = ticket;
         let (flow, receipt) = (&route.delivered.flow, ticket.receipt);
         // The broker has taken it back, but a request must still have its outcome.
         if !flow.ledger().is_held(receipt) && ticket.request.is_none() {
-            return;
+            return None;
         }
-        let after_success = match flow.config().ack_mode {
+        let mut verdict = match flow.config().ack_mode {
             AckMode::Manual => None,
             _ if flow.config().browses => Some(None),
             AckMode::AfterHandler | AckMode::Lazy => Some(Some(Settlement::Accepted)),
@@ -87,11 +95,7 @@ impl FlowRoutes {
                 None
             }
         };
-        let mut conclusion = Conclusion {
-            flow,
-            receipt,
-            verdict: Some(Some(Settlement::Failed)),
-        };
+        let guard = FailOnPanic(flow, receipt);
         let message = Message {
             delivered: Some(&route.delivered),
             ..message
@@ -105,11 +109,13 @@ impl FlowRoutes {
             (None, Some(own)) => {
                 if let Err(error) = own(&message, context) {
                     route.failures += 1;
-                    return log_failure(flow, route.failures, &error);
+                    log_failure(flow, route.failures, &error);
+                    verdict = Some(Some(Settlement::Failed));
                 }
             }
         }
-        conclusion.verdict = after_success;
+        std::mem::forget(guard);
+        Some((flow, verdict?))
     }
 }
 

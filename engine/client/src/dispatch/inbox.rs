@@ -157,7 +157,9 @@ impl Inbox {
         let GuaranteedRecord(message, ticket) = GuaranteedRecord::read(record);
         match router.disabled {
             true => router.flows.refuse(ticket, context),
-            false => router.flows.deliver(message, ticket, handler, context),
+            false => router
+                .flows
+                .deliver_and_settle(message, ticket, handler, context),
         }
     }
 

@@ -26,6 +26,7 @@ pub use self::receiver::Receiver;
 pub(crate) use self::router::Route;
 use self::router::Router;
 pub(crate) use self::side_queue::{Notice, SideQueue};
+use crate::flow::Verdict;
 use crate::message::Ticket;
 use crate::protocol::{Outbound, Wire};
 use crate::shared::Shared;
@@ -69,12 +70,13 @@ impl<'a> Ports<'a> {
 pub(crate) trait Dispatch {
     fn dispatch(&mut self, delivery: Delivery<'_>, ports: Ports<'_>) -> Outcome;
 
+    /// Also returns how to settle the message, if its handler has run and that is due.
     fn dispatch_guaranteed(
         &mut self,
         message: Message<'_>,
         ticket: Ticket,
         ports: Ports<'_>,
-    ) -> Outcome;
+    ) -> (Outcome, Option<Verdict>);
 
     /// Hands over what was queued earlier, if this is the way to the handlers. Returns how much,
     /// and whether more is left, which then comes before anything new.
@@ -99,8 +101,8 @@ impl Dispatch for Enqueue {
         message: Message<'_>,
         ticket: Ticket,
         ports: Ports<'_>,
-    ) -> Outcome {
-        ports.queue.push_guaranteed(message, ticket)
+    ) -> (Outcome, Option<Verdict>) {
+        (ports.queue.push_guaranteed(message, ticket), None)
     }
 }
 
@@ -114,8 +116,13 @@ impl Dispatch for Hold {
     }
 
     #[inline]
-    fn dispatch_guaranteed(&mut self, _: Message<'_>, _: Ticket, _: Ports<'_>) -> Outcome {
-        Outcome::Paused
+    fn dispatch_guaranteed(
+        &mut self,
+        _: Message<'_>,
+        _: Ticket,
+        _: Ports<'_>,
+    ) -> (Outcome, Option<Verdict>) {
+        (Outcome::Paused, None)
     }
 }
 
@@ -140,10 +147,10 @@ impl<H: Handler + ?Sized> Dispatch for Handle<'_, H> {
         message: Message<'_>,
         ticket: Ticket,
         ports: Ports<'_>,
-    ) -> Outcome {
+    ) -> (Outcome, Option<Verdict>) {
         let flows = &mut self.inbox.router.flows;
-        flows.deliver(message, ticket, self.handler, &mut ports.context());
-        Outcome::Taken
+        let due = flows.deliver(message, ticket, self.handler, &mut ports.context());
+        (Outcome::Taken, due.map(|(_, verdict)| verdict))
     }
 
     #[inline(always)]

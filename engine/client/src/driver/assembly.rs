@@ -11,7 +11,7 @@ use super::ReactorId;
 use crate::dispatch::{DispatchQueue, Inbox};
 use crate::journal::{Journal, Recovered};
 use crate::outcomes::{Entry, Reporting};
-use crate::protocol::{Protocol, generate_client_name};
+use crate::protocol::Protocol;
 use crate::session::largest_record;
 use crate::shared::Shared;
 use crate::{Config, Error, Event};
@@ -35,9 +35,6 @@ pub(crate) fn assemble(
     (reactor, waker): (ReactorId, Waker),
     seed: u64,
 ) -> Result<(Protocol, Ends), Error> {
-    if config.client_name.is_empty() {
-        config.client_name = generate_client_name();
-    }
     let opened = journal.map(|storage| Journal::open(storage, &config));
     let (journal, recovered) = opened.transpose()?.unzip();
     let recovered = recovered.unwrap_or_default();

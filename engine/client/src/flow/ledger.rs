@@ -86,6 +86,13 @@ impl Ledger {
         won
     }
 
+    /// As [`settle`](Self::settle) and [`collect`](Self::collect) together, for the reactor's own thread.
+    #[inline(always)]
+    pub(crate) fn release(&self, receipt: Receipt) -> bool {
+        let slot = &self.slots[receipt.slot as usize];
+        (slot.compare_exchange(receipt.held(), FREE, Relaxed, Relaxed)).is_ok()
+    }
+
     /// Takes the next slot that has been settled, which is then free.
     #[inline]
     pub(crate) fn collect(&self) -> Option<(u32, Verdict)> {

@@ -117,6 +117,8 @@ impl Protocol {
         seed: u64,
     ) -> Self {
         let config = &shared.config;
+        let mut redial = Redial::new(seed);
+        redial.has_generated_name = shared.has_generated_name;
         Self {
             outbound: Outbound::new(config.transmit_buffer_size, guaranteed_ring.0),
             guaranteed: Guaranteed::new(guaranteed_ring.1, recovered, config, seed),
@@ -126,7 +128,7 @@ impl Protocol {
             phase: Phase::Down,
             phase_deadline: Nanos::NEVER,
             link_request: None,
-            redial: Redial::new(seed),
+            redial,
             liveness: Liveness::default(),
             capabilities: Capabilities::default(),
             inbox_initial: 0,
@@ -238,6 +240,13 @@ impl Protocol {
     /// Writes what is waiting, as far as `wire` takes it. Returns the work done.
     #[inline]
     pub(crate) fn poll_transmit(&mut self, now: Nanos, wire: &mut impl Wire) -> usize {
+        if self
+            .leaving
+            .as_ref()
+            .is_some_and(Leaving::has_finished_sending)
+        {
+            return self.continue_leaving(now);
+        }
         let queued = self.queue_guaranteed(|| now);
         let writes = self.outbound.write(wire, &self.shared.counters);
         let flushed = &self.shared.send_progress.flushed;

@@ -17,6 +17,7 @@ pub(super) enum Next {
 
 /// Walks the host list in passes, each from the first host, with a growing pause between them.
 pub(super) struct Redial {
+    pub(super) has_generated_name: bool,
     random: fastrand::Rng,
     reconnecting: bool,
     host: usize,
@@ -31,6 +32,7 @@ pub(super) struct Redial {
 impl Redial {
     pub(super) fn new(seed: u64) -> Self {
         Self {
+            has_generated_name: false,
             random: fastrand::Rng::with_seed(seed),
             reconnecting: false,
             host: 0,
@@ -64,7 +66,10 @@ impl Redial {
     ) -> Next {
         self.start(true, config.reconnect_retry_count);
         // Another session has taken the name. Taking it back would have the two trade it for ever.
-        if matches!(cause, Cause::Refused(refusal) if refusal.says(NAME_IN_USE)) {
+        // A generated name is nobody else's, so that was a late login of this very session.
+        if matches!(cause, Cause::Refused(refusal) if refusal.says(NAME_IN_USE))
+            && !self.has_generated_name
+        {
             return Next::GiveUp;
         }
         // A connection that keeps being cut right after login goes on backing off.

@@ -68,7 +68,7 @@ impl Requests {
         let reply = OwnedMessage {
             frame: self.reply_buffers.copy(reply.frame().as_bytes(), shared),
             received_at: reply.received_at,
-            delivered: None,
+            delivered: reply.delivered.cloned(),
         };
         shared.requests.post(id, Ok(Some(reply)));
         shared.reply_bell.ring();

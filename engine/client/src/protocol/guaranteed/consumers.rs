@@ -63,6 +63,8 @@ pub(super) struct Consumer {
     pub(super) deadline: Nanos,
     /// Whether an old message came again and found no room, which no later one makes up for.
     pub(super) missed_repeat: bool,
+    /// Saves marking the flow for attention with every message.
+    pub(super) has_deliveries_to_tend: bool,
     /// The transacted session that owns it.
     pub(super) owner: Option<u32>,
     /// The endpoint's name, without the prefix of a temporary queue.
@@ -92,6 +94,7 @@ impl Consumer {
             stage: Stage::Waiting,
             deadline: Nanos::NEVER,
             missed_repeat: false,
+            has_deliveries_to_tend: false,
             owner,
             name,
             subscriptions: flow.config().subscriptions.iter().cloned().collect(),
@@ -132,6 +135,8 @@ impl Consumer {
 pub(super) struct Consumers {
     slots: Vec<Option<Box<Consumer>>>,
     by_flow_id: BTreeMap<u32, usize>,
+    /// The entry of that which was last used.
+    last_receiving: Option<(u32, usize)>,
     by_tag: BTreeMap<u32, usize>,
     /// The flows that the broker owes an answer to an unbind.
     unbinding: usize,
@@ -146,6 +151,7 @@ impl Default for Consumers {
         Self {
             slots: Vec::new(),
             by_flow_id: BTreeMap::new(),
+            last_receiving: None,
             by_tag: BTreeMap::new(),
             unbinding: 0,
             deadline: Nanos::NEVER,
@@ -190,6 +196,15 @@ impl Consumers {
         self.by_flow_id.get(&flow_id).copied()
     }
 
+    /// As [`by_flow_id`](Self::by_flow_id), for deliveries, which come in runs.
+    #[inline(always)]
+    pub(super) fn receiving(&mut self, flow_id: u32) -> Option<usize> {
+        if self.last_receiving.is_none_or(|(last, _)| last != flow_id) {
+            self.last_receiving = Some((flow_id, self.by_flow_id(flow_id)?));
+        }
+        self.last_receiving.map(|(_, index)| index)
+    }
+
     pub(super) fn by_tag(&self, tag: u32) -> Option<usize> {
         self.by_tag.get(&tag).copied()
     }
@@ -217,6 +232,7 @@ impl Consumers {
 
     /// Moves a flow to `stage`, under which it can then be found.
     pub(super) fn enter(&mut self, index: usize, stage: Stage, deadline: Nanos) {
+        self.last_receiving = None;
         match std::mem::replace(&mut self[index].stage, stage) {
             Stage::Waiting | Stage::Creating => {}
             Stage::Binding { tag } => drop(self.by_tag.remove(&tag)),

@@ -8,7 +8,7 @@ use super::consumers::Stage;
 use super::reception::Arrival;
 use crate::dispatch::{Dispatch, Outcome};
 use crate::flow::Waiting;
-use crate::message::{Ticket, Timestamp};
+use crate::message::{Delivered, Ticket, Timestamp};
 use crate::protocol::{Protocol, RequestId, Stop, Wire};
 use crate::{Cause, DropReason, Error, Event, Message, Settlement};
 
@@ -53,14 +53,16 @@ impl Protocol {
     #[inline(always)]
     fn admit(&mut self, now: Nanos, header: &GuaranteedHeader) -> Result<Admitted, Handled> {
         let consumers = &mut self.guaranteed.consumers;
-        let Some(index) = header.flow_id.and_then(|id| consumers.by_flow_id(id)) else {
+        let Some(index) = header.flow_id.and_then(|id| consumers.receiving(id)) else {
             return Err(Handled::Skipped);
         };
         let consumer = &mut consumers[index];
         if consumer.is_closing || self.leaving.is_some() {
             return Err(Handled::Skipped);
         }
-        self.shared.attention.add(index);
+        if !std::mem::replace(&mut consumer.has_deliveries_to_tend, true) {
+            self.shared.attention.add(index);
+        }
         let is_repeat = match consumer.reception.classify(now, header) {
             Arrival::Wanted { is_repeat } => is_repeat,
             Arrival::Duplicate => {
@@ -141,14 +143,18 @@ impl Protocol {
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
     ) -> Outcome {
-        if !self.queue.is_abandoned() {
-            return dispatch.dispatch_guaranteed(message, ticket, self.ports(wire));
+        let index = ticket.flow_index as usize;
+        if self.queue.is_abandoned() {
+            ticket.refuse(&self.guaranteed.consumers[index].flow, &self.shared);
+            return Outcome::Taken;
         }
-        ticket.refuse(
-            &self.guaranteed.consumers[ticket.flow_index as usize].flow,
-            &self.shared,
-        );
-        Outcome::Taken
+        let (outcome, verdict) = dispatch.dispatch_guaranteed(message, ticket, self.ports(wire));
+        if let Some(verdict) = verdict {
+            self.guaranteed.consumers[index]
+                .reception
+                .settle(ticket.receipt, verdict);
+        }
+        outcome
     }
 
     #[cold]
@@ -244,7 +250,17 @@ impl Protocol {
         let flow = &self.guaranteed.consumers[ticket.flow_index as usize].flow;
         let id = RequestId::answered_by(&message).filter(|_| !flow.config().browses);
         match id.map(|id| (id, self.requests.is_blocking(id))) {
-            Some((id, Some(true))) => self.requests.hand_to_waiter(id, &message, &self.shared),
+            Some((id, Some(true))) => {
+                let delivered = Delivered {
+                    flow: flow.clone(),
+                    ticket,
+                };
+                let reply = Message {
+                    delivered: Some(&delivered),
+                    ..message
+                };
+                self.requests.hand_to_waiter(id, &reply, &self.shared);
+            }
             Some((id, Some(false))) => {
                 // First, so that the request has ended even if its handler panics.
                 let request = self.requests.remove(id.slot());
@@ -292,6 +308,7 @@ impl Protocol {
         else {
             return 0;
         };
+        consumer.has_deliveries_to_tend = false;
         let reception = &mut consumer.reception;
         // Messages that did not fit in the dispatch ring are taking up memory.
         let is_swamped = self.queue.is_overdrawn();

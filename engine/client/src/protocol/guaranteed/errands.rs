@@ -134,6 +134,9 @@ impl Protocol {
         request: Request,
         answer: Confirmation,
     ) {
+        if self.phase == Phase::Down || self.leaving.is_some() {
+            return self.shared.answer(&answer, Err(Error::NotConnected));
+        }
         self.start_errand(now, request, Asker::Caller(answer));
     }
 
@@ -158,9 +161,6 @@ impl Protocol {
     }
 
     fn check_errand(&self, request: &Request) -> Result<(), Error> {
-        if self.phase == Phase::Down || self.leaving.is_some() {
-            return Err(Error::NotConnected);
-        }
         let sets_discards =
             matches!(request, Request::Create(it) if it.properties.behaviour.is_some());
         self.require(&[

@@ -200,16 +200,27 @@ impl Reception {
                 }
                 return true;
             };
-            let id = std::mem::replace(&mut self.ids[slot as usize], NO_ID);
-            self.free.push_back(slot);
-            self.settled += 1;
-            self.note_verdict(id, verdict);
+            self.note_verdict(slot, verdict);
         }
         false
     }
 
-    #[inline]
-    fn note_verdict(&mut self, id: u64, verdict: Verdict) {
+    /// Settles a message that has just been handled on this thread, without going round by the
+    /// ledger's queue.
+    #[inline(always)]
+    pub(super) fn settle(&mut self, receipt: Receipt, verdict: Verdict) {
+        if self.unsent.len() == Ack::MAX_RANGES {
+            let _ = self.flow.conclude(receipt, verdict);
+        } else if self.flow.ledger().release(receipt) {
+            self.note_verdict(receipt.slot, verdict);
+        }
+    }
+
+    #[inline(always)]
+    fn note_verdict(&mut self, slot: u32, verdict: Verdict) {
+        let id = std::mem::replace(&mut self.ids[slot as usize], NO_ID);
+        self.free.push_back(slot);
+        self.settled += 1;
         if self.flow.waiting().is_some() {
             return self.note_taken(id);
         }
