@@ -39,6 +39,7 @@ pub(super) struct Connection {
 }
 
 /// Input that waits for the spool. It follows any `partial_frame`, which is then a whole one.
+#[derive(Default)]
 pub(super) struct Stall {
     pub(super) unread: Vec<u8>,
     pub(super) input_ended: bool,

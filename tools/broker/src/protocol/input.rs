@@ -19,7 +19,7 @@ const MAX_LOGIN_LEN: usize = 64 << 10;
 
 /// Why a connection cannot go on.
 #[derive(Debug, Error)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     #[error(transparent)]
     Decode(#[from] DecodeError),
     #[error("the first frame must be a login")]
@@ -35,17 +35,23 @@ pub(super) enum Fault {
 
 impl BrokerCore {
     /// Takes the next bytes of a connection, cut anywhere, and acts on each frame that they finish.
+    #[inline]
     pub fn handle_input(&mut self, id: ConnectionId, now: Nanos, bytes: &[u8]) {
         self.counters.bytes_in.add(bytes.len() as u64);
-        if let Some(stall) = &mut self.connections[id].stall {
-            stall.unread.extend_from_slice(bytes);
+        if self.connections[id].stall.is_some() {
+            self.stall(id, bytes);
         } else if let Some(left) = self.consume(id, now, bytes) {
-            self.connections[id].stall = Some(Stall {
-                unread: bytes[bytes.len() - left..].to_vec(),
-                input_ended: false,
-            });
-            self.stalled.push(id);
+            self.stall(id, &bytes[bytes.len() - left..]);
         }
+    }
+
+    #[cold]
+    fn stall(&mut self, id: ConnectionId, bytes: &[u8]) {
+        let stall = self.connections[id].stall.get_or_insert_with(|| {
+            self.stalled.push(id);
+            Stall::default()
+        });
+        stall.unread.extend_from_slice(bytes);
     }
 
     /// Goes on with the input that has been waiting for the spool.
@@ -69,7 +75,6 @@ impl BrokerCore {
     }
 
     /// Returns how many of the bytes are left, if a frame has to wait for the spool.
-    #[inline]
     fn consume(&mut self, id: ConnectionId, now: Nanos, bytes: &[u8]) -> Option<usize> {
         let mut partial = mem::take(&mut self.connections[id].partial_frame);
         let left = self.handle_frames(id, now, &mut partial, bytes);
@@ -95,6 +100,7 @@ impl BrokerCore {
     }
 
     /// Frames are read where they are. Only one that is cut short is gathered in `partial`.
+    #[inline(always)]
     fn handle_frames(
         &mut self,
         id: ConnectionId,

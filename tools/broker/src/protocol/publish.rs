@@ -6,28 +6,29 @@ use spinwire_codec::{
 
 use super::connection::Connections;
 use super::input::Fault;
-use super::refusal::{self, Busy, Refusal};
+use super::refusal::{self, Refusal};
 use super::{BrokerCore, ConnectionId};
+use crate::counters::LiveCounters;
 
 impl BrokerCore {
     #[inline]
     pub(super) fn publish(&mut self, id: ConnectionId, frame: Frame<'_>) -> Result<(), Fault> {
-        match MessageView::parse(frame) {
-            Ok(message) => match message.guaranteed_header()? {
-                None => self.publish_direct(id, &message)?,
-                Some(header) => self.accept(id, &message, &header)?,
-            },
-            Err(DecodeError::SectionsOverrun) => self.reject(id, refusal::SECTIONS_OVERRUN, None),
-            Err(DecodeError::UnknownParameter(_)) => {
-                self.reject(id, refusal::UNKNOWN_PARAMETER, None);
-            }
-            Err(error) => return Err(error.into()),
-        }
+        let outcome = match Frame::starts_guaranteed(frame.as_bytes()) {
+            true => self.accept(id, frame),
+            false => self.publish_direct(id, frame),
+        };
+        let refusal = match outcome {
+            Err(Fault::Decode(DecodeError::SectionsOverrun)) => refusal::SECTIONS_OVERRUN,
+            Err(Fault::Decode(DecodeError::UnknownParameter(_))) => refusal::UNKNOWN_PARAMETER,
+            other => return other,
+        };
+        self.reject(id, refusal, None);
         Ok(())
     }
 
     #[inline]
-    fn publish_direct(&mut self, id: ConnectionId, message: &MessageView<'_>) -> Result<(), Busy> {
+    fn publish_direct(&mut self, id: ConnectionId, frame: Frame<'_>) -> Result<(), Fault> {
+        let message = &MessageView::parse(frame)?;
         let session = self.connections.session(id);
         let (vpn, excluded) = (session.vpn, session.no_local.then_some(id));
         let matched = match message.destination() {
@@ -36,10 +37,10 @@ impl BrokerCore {
             }
             Destination::Topic(_) => {
                 let attracts = self.vpns[vpn].directory.has_subscriptions();
-                let queued = attracts && self.promote(id, message)? == Ok(true);
+                let queued = attracts && self.promote(id, frame)? == Ok(true);
                 Ok(self.forward(vpn, excluded, message) || queued)
             }
-            Destination::Queue(_) => self.promote(id, message)?.map_err(refusal::of),
+            Destination::Queue(_) => self.promote(id, frame)?.map_err(refusal::of),
         };
         match matched {
             Ok(matched) => {
@@ -71,34 +72,50 @@ impl BrokerCore {
         self.forwarded += 1;
         let serial = self.forwarded;
         let mut matched = false;
-        let mut deliver = |connections: &mut Connections, id| {
-            matched = true;
-            let connection = &mut connections[id];
-            if std::mem::replace(&mut connection.last_message, serial) != serial {
-                let (frame, limit) = (message.frame().as_bytes(), self.config.subscriber_buffer);
-                let dropped = connection.outbox.push_message(frame, limit);
-                connection.unreported_discards += dropped;
-                self.counters.messages_discarded.add(dropped);
-                connections.mark_changed(id);
-            }
-        };
-
+        let (frame, limit) = (message.frame().as_bytes(), self.config.subscriber_buffer);
+        let (to_one, counters) = (message.deliver_to_one(), &*self.counters);
         let connections = &mut self.connections;
         let routes = &mut self.vpns[vpn].routes;
         let mut best = None;
-        routes.for_each_recipient(message.topic().as_bytes(), excluded, |subscriber| {
-            let id = subscriber.connection;
-            if subscriber.deliver_always || !message.deliver_to_one() {
-                deliver(connections, id);
-            } else {
-                let candidate = (connections.session(id).deliver_to_one_rank, id);
-                best = Some(best.map_or(candidate, |best| candidate.min(best)));
-            }
-        });
+        routes.for_each_recipient(
+            message.topic().as_bytes(),
+            excluded,
+            #[inline(always)]
+            |subscriber| {
+                let id = subscriber.connection;
+                if subscriber.deliver_always || !to_one {
+                    matched = true;
+                    queue_copy(connections, id, (serial, frame), limit, counters);
+                } else {
+                    let candidate = (connections.session(id).deliver_to_one_rank, id);
+                    best = Some(best.map_or(candidate, |best| candidate.min(best)));
+                }
+            },
+        );
         if let Some(((priority, _), id)) = best {
             connections.session(id).deliver_to_one_rank = (priority, serial);
-            deliver(connections, id);
+            matched = true;
+            queue_copy(connections, id, (serial, frame), limit, counters);
         }
         matched
+    }
+}
+
+/// Queues the message with this serial number, unless the client has it already.
+#[inline(always)]
+fn queue_copy(
+    connections: &mut Connections,
+    id: ConnectionId,
+    (serial, frame): (u64, &[u8]),
+    limit: usize,
+    counters: &LiveCounters,
+) {
+    let connection = &mut connections[id];
+    if std::mem::replace(&mut connection.last_message, serial) != serial {
+        if let dropped @ 1.. = connection.outbox.push_message(frame, limit) {
+            connection.unreported_discards += dropped;
+            counters.messages_discarded.add(dropped);
+        }
+        connections.mark_changed(id);
     }
 }

@@ -60,7 +60,7 @@ pub(super) const SECTIONS_OVERRUN: Refusal =
 
 pub(super) const BAD_ENDPOINT_NAME: Refusal = Response::new(
     400,
-    "Invalid Queue Name: it is too long, is reserved, or has an empty level or one of '<>*?&;",
+    "Invalid Queue Name: it is empty, too long or reserved, or has an empty level, a NUL or one of '<>*?&;",
 );
 pub(super) const BAD_DURABILITY: Refusal =
     Response::new(400, "Invalid Queue or Topic Endpoint Durability");

@@ -73,11 +73,10 @@ impl Routes {
         let eligible = |subscriber: &Subscriber| Some(subscriber.connection) != excluded;
         self.0.for_each_match(topic, |Route { subscribers, turn }| {
             let Some(turn) = turn else {
-                return subscribers
-                    .iter()
-                    .copied()
-                    .filter(eligible)
-                    .for_each(&mut visit);
+                for subscriber in subscribers.iter().copied().filter(eligible) {
+                    visit(subscriber);
+                }
+                return;
             };
             let mut order = (*turn..subscribers.len()).chain(0..subscribers.len());
             if let Some(index) = order.find(|&index| eligible(&subscribers[index])) {

@@ -83,7 +83,10 @@ impl Spool {
         log.release_before(oldest.min(reclaim.checkpoint));
         self.full &= log.start() == old_start;
         let allowed = MAX_GROWTH * self.bodies.cost() + 2 * reclaim.segment_size;
-        if reclaim.moving.is_none() && reclaim.checkpoint.0.saturating_sub(oldest.0) > allowed {
+        if !self.full
+            && reclaim.moving.is_none()
+            && reclaim.checkpoint.0.saturating_sub(oldest.0) > allowed
+        {
             reclaim.moving = Some((log.segment_of(oldest).end, Space::Ordinary));
         }
     }

@@ -3,9 +3,10 @@
 use std::mem;
 
 use spinwire_codec::assured::{Ack, Message};
-use spinwire_codec::{GuaranteedHeader, MessageView};
+use spinwire_codec::{Frame, GuaranteedHeader, MessageView};
 
 use super::store::Parcel;
+use crate::protocol::input::Fault;
 use crate::protocol::refusal::{self, Busy};
 use crate::protocol::{BrokerCore, ConnectionId};
 use crate::spool::record::Reason;
@@ -24,12 +25,8 @@ pub(super) fn verdict_of<T>(stored: Result<T, Unwritten>) -> Result<Result<T, Re
 
 impl BrokerCore {
     #[inline(never)]
-    pub(crate) fn accept(
-        &mut self,
-        id: ConnectionId,
-        message: &MessageView<'_>,
-        header: &GuaranteedHeader,
-    ) -> Result<(), Busy> {
+    pub(crate) fn accept(&mut self, id: ConnectionId, frame: Frame<'_>) -> Result<(), Fault> {
+        let (message, header) = &MessageView::parse_guaranteed(frame)?;
         let Some(number) = self.client(id).publisher_of(header.flow_id) else {
             self.reject(id, refusal::UNKNOWN_FLOW, Some(message.topic()));
             return Ok(());

@@ -183,8 +183,9 @@ impl BrokerCore {
     pub(crate) fn promote(
         &mut self,
         id: ConnectionId,
-        message: &MessageView<'_>,
+        frame: Frame<'_>,
     ) -> Result<Result<bool, Reason>, Busy> {
+        let message = &MessageView::parse(frame).expect("it has been parsed");
         let vpn = self.connections.session(id).vpn;
         let number = self.spool.take_number();
         let planned = Parcel::of(message).and_then(|it| self.plan(vpn, it, (0, number), false));
