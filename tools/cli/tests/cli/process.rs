@@ -1,10 +1,11 @@
 //! Running the binary, with a time limit on every wait.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -61,6 +62,19 @@ impl Process {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Repeats a signal until the command ends, and returns the one that ended it, if any did.
+    pub(crate) fn pester(&mut self, signal: Signal) -> Option<i32> {
+        let start = Instant::now();
+        loop {
+            if let Some(status) = self.child.try_wait().unwrap() {
+                return status.signal();
+            }
+            assert!(start.elapsed() < PATIENCE, "the command hangs");
+            self.signal(signal);
+            thread::sleep(Duration::from_millis(20));
+        }
     }
 
     pub(crate) fn stderr_line(&self) -> String {

@@ -256,6 +256,19 @@ fn an_interrupted_sub_has_acknowledged_just_what_it_printed() {
 }
 
 #[test]
+fn a_second_signal_ends_a_wind_up() {
+    let mut site = Site::new();
+    let bus = site.open();
+    let publish = site.start("pub --queue q --persistent --outcomes", "close_timeout=10m");
+    let publish = publish.fed("a\n");
+    await_line(&publish, "acknowledged 1");
+    drop(bus);
+    let mut publish = publish.fed("b\n");
+    await_line(&publish, "accepted 2");
+    assert_eq!(publish.pester(Signal::INT), Some(Signal::INT.as_raw()));
+}
+
+#[test]
 fn sub_outlasts_a_shutdown_of_its_queue_but_not_a_deletion() {
     let bus = Bus::with(config());
     let sub = bus.ready("sub --queue q");
@@ -302,7 +315,7 @@ fn a_missing_queue_is_created_only_on_request() {
 }
 
 #[test]
-fn a_selector_reaches_the_broker() {
+fn a_selector_that_cannot_be_applied_takes_nothing() {
     let bus = holding("m");
     for command in ["sub", "browse"] {
         bus.run(&format!("{command} --queue q --selector (("), "")
