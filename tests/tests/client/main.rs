@@ -20,22 +20,12 @@ mod threads;
 use spinwire::{
     BrokerError, Cause, Context, Error, Handler, Message, Outgoing, SendError, Session,
 };
-use spinwire_tests::{Client, Mode, numbered, url};
+use spinwire_tests::{Client, Mode, assert_matches, numbered, url};
 
 /// The two ways to send: into the transmit buffer, and through the send ring.
-const SENDING_MODES: &[Mode] = &[Mode::Inline, Mode::Detached];
+const SENDING_MODES: &[Mode] = &Mode::MAIN;
 /// The modes with a dispatch ring.
 const RECEIVER_MODES: &[Mode] = &[Mode::Detached, Mode::DetachedDispatch];
-
-macro_rules! assert_matches {
-    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
-        match $value {
-            $pattern $(if $guard)? => {}
-            ref other => panic!("{other:?} is not {}", stringify!($pattern $(if $guard)?)),
-        }
-    };
-}
-use assert_matches;
 
 /// Answers each request with its own payload.
 #[derive(Clone)]

@@ -1,37 +1,16 @@
 //! What sessions leave behind: descriptors, threads, places at the broker and log lines.
 
-use std::process::Command;
 use std::sync::Mutex;
-use std::{env, fs, thread};
 
 use log::{LevelFilter, Log, Metadata, Record};
 use spinwire::{Cause, Event, State};
 use spinwire_broker::{Broker, BrokerConfig};
-use spinwire_tests::{Client, Mock, Mode, broker, eventually};
+use spinwire_tests::{Client, Mock, Mode, alone, broker, descriptors_and_threads, eventually};
 
 use crate::{assert_matches, causes, refusal, subscriber};
 
 const SMALL: &str = "send_ring_size=4k&dispatch_ring_size=4k&transmit_buffer_size=4k\
     &receive_buffer_size=4k&max_requests=1";
-
-/// Runs the calling test in a process of its own, since it looks at the whole process.
-fn alone(test: impl FnOnce()) {
-    const ALONE: &str = "SPINWIRE_TEST_ALONE";
-    if env::var_os(ALONE).is_some() {
-        return test();
-    }
-    let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap()])
-        .env(ALONE, "1")
-        .output()
-        .unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(report.contains("ok. 1 passed"), "{report}");
-}
-
-fn descriptors_and_threads() -> [usize; 2] {
-    ["/proc/self/fd", "/proc/self/task"].map(|folder| fs::read_dir(folder).unwrap().count())
-}
 
 #[test]
 fn descriptors_and_threads_stay_flat_over_200_connects() {
