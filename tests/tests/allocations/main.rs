@@ -3,6 +3,7 @@
 //! The broker runs in a child process, which is this program again. An argument selects the cases
 //! whose names contain it.
 
+mod guaranteed;
 mod messages;
 mod requests;
 
@@ -146,6 +147,7 @@ fn main() -> ExitCode {
     add_controls(&mut cases);
     messages::add_cases(&mut cases);
     requests::add_cases(&mut cases);
+    guaranteed::add_cases(&mut cases);
     if let Some(filter) = env::args().skip(1).find(|word| !word.starts_with('-')) {
         cases.0.retain(|case| case.name.contains(&filter));
     }

@@ -15,7 +15,7 @@ use spinwire_tests::{Client, Mode, number_of, url};
 use crate::{Cases, Setup};
 
 const TOPIC: &str = "quotes/fx/eurusd/spot";
-const MAIN_MODES: &[Mode] = &[Mode::Inline, Mode::Detached];
+const MAIN_MODES: &[Mode] = &Mode::MAIN;
 const OTHER_MODES: &[Mode] = &[Mode::OnReactor, Mode::DetachedSends, Mode::DetachedDispatch];
 /// Enough for every ring to wrap.
 const SOME: u64 = 40_000;
@@ -93,7 +93,7 @@ fn round_trips(
     })
 }
 
-fn payload(number: u64) -> [u8; 100] {
+pub(crate) fn payload(number: u64) -> [u8; 100] {
     let mut payload = [0; 100];
     payload[..8].copy_from_slice(&number.to_le_bytes());
     payload
@@ -114,31 +114,39 @@ fn id(number: u64) -> [u8; 16] {
     id
 }
 
+/// Checks a message of [`with_rich`], and returns its number.
+pub(crate) fn read_rich(message: &Message<'_>) -> u64 {
+    let (number, headers) = (read_bare(message), message.headers().unwrap());
+    assert_eq!(headers.correlation_id.unwrap().as_bytes(), id(number));
+    assert_eq!(headers.sequence_number, Some(number as i64));
+    let price = Value::F64(number as f64);
+    assert_eq!(message.property("price"), Ok(Some(price)));
+    number
+}
+
+/// Gives `send` a message with headers and properties.
+pub(crate) fn with_rich(number: u64, send: impl FnOnce(Outgoing<'_>)) {
+    let (payload, id) = (payload(number), id(number));
+    let id = str::from_utf8(&id).unwrap();
+    let properties = [
+        ("order", Value::from(id)),
+        ("quantity", Value::I64(number as i64)),
+        ("price", Value::F64(number as f64)),
+        ("firm", Value::Bool(number.is_multiple_of(2))),
+    ];
+    let message = Outgoing::bytes(&payload)
+        .correlation_id(id)
+        .app_message_id(id)
+        .sequence_number(number as i64)
+        .sender_timestamp(number as i64)
+        .properties(&properties);
+    send(message);
+}
+
 fn rich(setup: Setup<'_>) -> u64 {
-    let client = connect(setup, "", |message| {
-        let (number, headers) = (read_bare(message), message.headers().unwrap());
-        assert_eq!(headers.correlation_id.unwrap().as_bytes(), id(number));
-        assert_eq!(headers.sequence_number, Some(number as i64));
-        let price = Value::F64(number as f64);
-        assert_eq!(message.property("price"), Ok(Some(price)));
-        number
-    });
+    let client = connect(setup, "", read_rich);
     round_trips(setup, client, |client, topic, number| {
-        let (payload, id) = (payload(number), id(number));
-        let id = str::from_utf8(&id).unwrap();
-        let properties = [
-            ("order", Value::from(id)),
-            ("quantity", Value::I64(number as i64)),
-            ("price", Value::F64(number as f64)),
-            ("firm", Value::Bool(number % 2 == 0)),
-        ];
-        let message = Outgoing::bytes(&payload)
-            .correlation_id(id)
-            .app_message_id(id)
-            .sequence_number(number as i64)
-            .sender_timestamp(number as i64)
-            .properties(&properties);
-        client.publish(topic, message).unwrap();
+        with_rich(number, |message| client.publish(topic, message).unwrap());
     })
 }
 

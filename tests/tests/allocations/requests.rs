@@ -5,23 +5,54 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use spinwire::{Context, Error, Handler, Message, Outgoing, RequestError, RequestId};
+use spinwire::{
+    Context, Endpoint, Error, FlowConfig, Handler, Message, Outgoing, OwnedMessage, RequestError,
+    RequestId, SendError,
+};
 use spinwire_tests::{Client, Mode, PATIENCE, number_of, together, url};
 
 use crate::{Cases, Setup};
 
 const IN_FLIGHT: u64 = 500;
+/// The replier gets this topic through a queue.
+const QUEUED_ECHO: &str = "queued/echo";
 const BRIEF: Duration = Duration::from_millis(1);
 
 pub(crate) fn add_cases(cases: &mut Cases) {
     cases.in_modes(&Mode::ALL, 1000, "blocking requests", blocking);
     cases.in_modes(&Mode::ALL, 20_000, "requests, many in flight", |setup| {
-        many(setup, "echo", PATIENCE, |tally| &tally.replies)
+        with_replier(setup, |client| {
+            many(
+                setup,
+                client,
+                |tally| &tally.replies,
+                |client, request| client.start_request("echo", request, PATIENCE),
+            )
+        })
     });
     cases.in_modes(&Mode::ALL, 30, "blocking time-outs", blocking_timeouts);
     cases.in_modes(&Mode::ALL, 5000, "time-outs, many in flight", |setup| {
-        many(setup, "nobody", BRIEF, |tally| &tally.timeouts)
+        with_replier(setup, |client| {
+            many(
+                setup,
+                client,
+                |tally| &tally.timeouts,
+                |client, request| client.start_request("nobody", request, BRIEF),
+            )
+        })
     });
+    cases.in_modes(
+        &Mode::MAIN,
+        1000,
+        "guaranteed blocking requests",
+        blocking_guaranteed,
+    );
+    cases.in_modes(
+        &Mode::MAIN,
+        10_000,
+        "guaranteed requests, many in flight",
+        many_guaranteed,
+    );
 }
 
 #[derive(Default)]
@@ -68,6 +99,8 @@ fn with_replier(setup: Setup<'_>, requests: impl FnOnce(&mut Client<Echo>) -> u6
     let connect = || Client::with_handler(setup.mode, &url(setup.broker, ""), Echo::default());
     let (mut requester, mut replier) = (connect().unwrap(), connect().unwrap());
     replier.subscribe("echo").unwrap();
+    let queue = FlowConfig::new(Endpoint::temporary_queue()).subscription(QUEUED_ECHO);
+    replier.bind(queue).unwrap();
     // A thread allocates as it starts, so counting waits for that.
     let started = Barrier::new(2);
     let ask = || {
@@ -84,14 +117,29 @@ fn with_replier(setup: Setup<'_>, requests: impl FnOnce(&mut Client<Echo>) -> u6
     together(ask, serve).0
 }
 
+fn one_by_one(
+    setup: Setup<'_>,
+    mut request: impl FnMut(Outgoing<'_>) -> Result<OwnedMessage, Error>,
+) -> u64 {
+    setup.measure(|numbers| {
+        for payload in numbers.map(u64::to_le_bytes) {
+            let reply = request(Outgoing::bytes(&payload));
+            assert_eq!(reply.unwrap().message().attachment(), payload);
+        }
+    })
+}
+
 fn blocking(setup: Setup<'_>) -> u64 {
     with_replier(setup, |client| {
-        setup.measure(|numbers| {
-            for number in numbers {
-                let payload = number.to_le_bytes();
-                let reply = client.request("echo", Outgoing::bytes(&payload), PATIENCE);
-                assert_eq!(reply.unwrap().message().attachment(), payload);
-            }
+        one_by_one(setup, |request| client.request("echo", request, PATIENCE))
+    })
+}
+
+fn blocking_guaranteed(setup: Setup<'_>) -> u64 {
+    with_replier(setup, |client| {
+        let replies = client.bind(Endpoint::temporary_queue()).unwrap();
+        one_by_one(setup, |request| {
+            client.request_guaranteed(&replies, QUEUED_ECHO, request, PATIENCE)
         })
     })
 }
@@ -107,16 +155,27 @@ fn blocking_timeouts(setup: Setup<'_>) -> u64 {
     })
 }
 
-fn many(setup: Setup<'_>, topic: &str, timeout: Duration, ended: fn(&Tally) -> &AtomicU64) -> u64 {
+fn many(
+    setup: Setup<'_>,
+    client: &mut Client<Echo>,
+    ended: fn(&Tally) -> &AtomicU64,
+    start: impl Fn(&mut Client<Echo>, Outgoing<'_>) -> Result<RequestId, SendError>,
+) -> u64 {
+    setup.measure(|numbers| {
+        for number in numbers.clone() {
+            start(client, Outgoing::bytes(&number.to_le_bytes())).unwrap();
+            client.dispatch_until(|echo| ended(&echo.0).load(Acquire) + IN_FLIGHT > number);
+        }
+        client.dispatch_until(|echo| ended(&echo.0).load(Acquire) == numbers.end);
+    })
+}
+
+fn many_guaranteed(setup: Setup<'_>) -> u64 {
     with_replier(setup, |client| {
-        setup.measure(|numbers| {
-            for number in numbers.clone() {
-                let payload = number.to_le_bytes();
-                let request = Outgoing::bytes(&payload);
-                client.start_request(topic, request, timeout).unwrap();
-                client.dispatch_until(|echo| ended(&echo.0).load(Acquire) + IN_FLIGHT > number);
-            }
-            client.dispatch_until(|echo| ended(&echo.0).load(Acquire) == numbers.end);
-        })
+        let replies = client.bind(Endpoint::temporary_queue()).unwrap();
+        let start = |client: &mut Client<Echo>, request: Outgoing<'_>| {
+            client.start_guaranteed_request(&replies, QUEUED_ECHO, request, PATIENCE)
+        };
+        many(setup, client, |tally| &tally.replies, start)
     })
 }
