@@ -2,11 +2,22 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from peers import c_session, python_api, spinwire
+from peers import c_session, python_api, solclient, spinwire
+
+pytest.register_assert_rewrite("checks", "peers.guaranteed")
+
+
+@pytest.fixture(autouse=True)
+def vendor_log(request):
+    """Fails a test in which the vendor's library logs a warning that the test does not allow."""
+    warnings = solclient.watch_log()
+    yield
+    allowed = [phrase for mark in request.node.iter_markers("vendor_warns") for phrase in mark.args]
+    assert [text for text in warnings if not any(phrase in text for phrase in allowed)] == []
 
 
 @pytest.fixture
-def start():
+def start(vendor_log):
     """Waits until a peer is ready, and closes it after the test."""
     with ExitStack() as peers:
 
@@ -63,7 +74,7 @@ def subscribe(recipient, c_client, spinwire_sub):
 
 
 def pytest_generate_tests(metafunc):
-    """A test that both publishes and subscribes runs on every route that has the vendor on it."""
+    """A test with both a sender and a recipient runs on every route that has the vendor on it."""
     if {"sender", "recipient"} <= set(metafunc.fixturenames):
         routes = [("vendor", "spinwire"), ("spinwire", "vendor"), ("vendor", "vendor")]
         metafunc.parametrize(("sender", "recipient"), routes, ids=map("-to-".join, routes))

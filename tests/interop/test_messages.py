@@ -1,40 +1,16 @@
 """What one side sets, the other reports. The vendor's side is its C API, which has every field."""
 
-import json
 import random
 import time
-from pathlib import Path
 
 import pytest
 
+from checks import exactly, probes_raw_bytes
 from peers import c_message, c_sdt, spinwire
+from recorded import LOOKALIKES, MESSAGES
 
 
-def recorded_messages():
-    """What was set through the vendor's API to make the recordings. Their bytes are not used."""
-    lines = (Path(__file__).parents[1] / "data/messages.jsonl").read_text().splitlines()
-    for case in map(json.loads, lines):
-        message = case["expect"]
-        if case["from"] == "broker" or message.get("payload_compressed"):
-            continue
-        # The broker has no queues, and the vendor's client keeps its own replies to itself.
-        if message["destination"].keys() & {"queue", "temp_queue"}:
-            message["destination"] = {"topic": "a/b"}
-        if case["name"] != "reply":
-            yield case["name"], message
-
-
-MESSAGES = dict(recorded_messages())
-
-#: Bytes that happen to be a valid structured value, which the vendor's getters take for one.
-LOOKALIKES = [MESSAGES.pop(name) for name in list(MESSAGES) if "that_look_like" in name]
-
-
-def exactly(message):
-    """Python's equality would not tell 1 from True, or 0.0 from -0.0."""
-    return json.dumps(message, sort_keys=True, indent=1)
-
-
+@probes_raw_bytes
 @pytest.mark.parametrize("name", MESSAGES)
 def test_a_message_arrives_as_it_was_set(name, publish, subscribe):
     message = MESSAGES[name]

@@ -8,16 +8,12 @@ import pytest
 from solace.messaging.config.solace_properties import transport_layer_properties
 from solace.messaging.messaging_service import ReconnectionListener
 
+from checks import refused
 from peers import PATIENCE, spinwire
 from peers.c_session import Session
 from peers.python_api import Client, receive
-from peers.solclient import VendorError
 
 ALICE = {"username": "alice", "password": "sécret", "vpn_name": "trading"}
-
-
-def refused(sub_code):
-    return pytest.raises(VendorError, match=f"^SOLCLIENT_SUBCODE_{sub_code} ")
 
 
 def test_keepalives_hold_an_idle_session_up(broker, c_client):
@@ -46,8 +42,7 @@ def test_the_vendor_comes_back_subscribed_after_a_broker_restart(start, broker):
     client.service.add_reconnection_listener(Listener())
     receiver = client.receiver("news/>")
 
-    broker.close()
-    start(spinwire.Broker(listen=broker.url.removeprefix("tcp://")))
+    broker.restart()
     assert reconnected.wait(PATIENCE)
     spinwire.run("pub", "--url", broker.url, "--topic", "news/1", "--message", "back")
     assert receive(receiver).get_payload_as_bytes() == b"back"

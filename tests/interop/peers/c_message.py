@@ -1,5 +1,7 @@
 """Messages, between the JSON form and the vendor's setters and getters."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import byref, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint8, c_void_p
 from ctypes import c_uint32 as c_length
 from typing import Any
@@ -44,12 +46,16 @@ KEYS = {
 }
 
 
-def build(message: Json) -> c_void_p:
-    """Makes a vendor message, which the caller frees."""
+@contextmanager
+def build(message: Json) -> Iterator[c_void_p]:
+    """Lends a vendor message."""
     handle: c_void_p = get("msg_alloc", c_void_p)
-    for key, value in message.items():
-        _set(handle, key, value)
-    return handle
+    try:
+        for key, value in message.items():
+            _set(handle, key, value)
+        yield handle
+    finally:
+        call("msg_free", byref(handle))
 
 
 def _set(handle: c_void_p, key: str, value: Any) -> None:

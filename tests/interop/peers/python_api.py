@@ -3,6 +3,10 @@
 from contextlib import ExitStack
 from typing import Any
 
+from solace.messaging.config.message_acknowledgement_configuration import Outcome
+from solace.messaging.config.missing_resources_creation_configuration import (
+    MissingResourcesCreationStrategy as Creation,
+)
 from solace.messaging.config.solace_properties import (
     authentication_properties,
     service_properties,
@@ -58,6 +62,28 @@ class Client:
     def replier(self, topic: str) -> Any:
         builder = self.service.request_reply().create_request_reply_message_receiver_builder()
         return self._start(builder.build(TopicSubscription.of(topic)))
+
+    def persistent_publisher(self) -> Any:
+        return self._start(self.service.create_persistent_message_publisher_builder().build())
+
+    def persistent_receiver(self, queue: Any, topic: str) -> Any:
+        """It creates its queue if need be, and may settle in every way."""
+        builder = self.service.create_persistent_message_receiver_builder()
+        builder.with_missing_resources_creation_strategy(Creation.CREATE_ON_START)
+        builder.with_required_message_outcome_support(Outcome.FAILED, Outcome.REJECTED)
+        builder.with_subscriptions([TopicSubscription.of(topic)])
+        return self._start(builder.build(queue))
+
+    def browser(self, queue: Any) -> Any:
+        return self._start(self.service.create_message_queue_browser_builder().build(queue))
+
+    def transactional(self, queue: Any) -> tuple[Any, Any, Any]:
+        """A transactional service, with a receiver from `queue` and a publisher."""
+        service = self.service.create_transactional_service_builder().build().connect()
+        self._started.callback(service.disconnect)
+        receiver = service.create_transactional_message_receiver_builder().build(queue)
+        publisher = service.create_transactional_message_publisher_builder().build()
+        return service, receiver.start(), publisher.start()
 
 
 def receive(receiver: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import json
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from queue import Queue
 from threading import Thread
@@ -10,7 +11,8 @@ from typing import IO
 
 from peers import PATIENCE, Json
 
-BINARY = Path(__file__).parents[3] / "target/debug/spinwire"
+BUILT = Path(__file__).parents[3] / "target/debug"
+BINARY = BUILT / "spinwire"
 
 
 def run(*arguments: str, stdin: str = "") -> str:
@@ -47,6 +49,10 @@ class Lines:
                 self._lines.put(line.removesuffix("\n"))
         self._lines.put(None)
 
+    def __iter__(self) -> Iterator[str]:
+        """Every line up to the pipe's end, with no time limit."""
+        return iter(self._lines.get, None)
+
     def next(self) -> str:
         line = self._lines.get(timeout=PATIENCE)
         if line is None:
@@ -57,10 +63,10 @@ class Lines:
 class Process:
     """A command that keeps running."""
 
-    def __init__(self, *arguments: str) -> None:
+    def __init__(self, *arguments: str, program: Path = BINARY) -> None:
         self.child = subprocess.Popen(
-            [BINARY, *arguments],
-            stdin=subprocess.DEVNULL,
+            [program, *arguments],
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -71,16 +77,32 @@ class Process:
     def close(self) -> None:
         self.child.kill()
         self.child.wait()
+        assert self.child.stdin is not None
+        with suppress(BrokenPipeError):
+            self.child.stdin.close()
         # pytest shows this if the test failed.
         print(self.child.args, "".join(self.log.all), sep="\n")
 
 
 class Broker(Process):
-    def __init__(self, *options: str, listen: str = "127.0.0.1:0") -> None:
-        super().__init__("broker", "--listen", listen, *options)
+    def __init__(self, *options: str, data_dir: Path | None = None) -> None:
+        self._options = (
+            *options,
+            *(("--data-dir", str(data_dir)) if data_dir else ["--in-memory"]),
+        )
+        self._launch("127.0.0.1:0")
+
+    def _launch(self, address: str) -> None:
+        super().__init__("broker", "--listen", address, *self._options)
 
     def wait_until_ready(self) -> None:
         self.url = self.output.next().removeprefix("listening on ")
+
+    def restart(self) -> None:
+        """Ends it with SIGKILL, and starts it again on the same port."""
+        self.close()
+        self._launch(self.url.removeprefix("tcp://"))
+        self.wait_until_ready()
 
 
 class Subscriber(Process):
