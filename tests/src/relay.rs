@@ -16,6 +16,8 @@ struct Faults {
     pause: Duration,
     refusing: bool,
     piece_len: Option<usize>,
+    /// In place of the first broker.
+    successor: Option<SocketAddr>,
     stopping: bool,
     attempts: usize,
     sockets: Vec<Arc<TcpStream>>,
@@ -91,6 +93,11 @@ impl Relay {
         self.shared.faults().piece_len = Some(len);
     }
 
+    /// Passes new connections on to another broker.
+    pub fn redirect(&self, broker: SocketAddr) {
+        self.shared.faults().successor = Some(broker);
+    }
+
     /// Ends a stall or an outage.
     pub fn heal(&self) {
         let mut faults = self.shared.faults();
@@ -127,7 +134,7 @@ impl Shared {
                     continue;
                 }
                 // The broker may be restarting.
-                let Ok(broker) = TcpStream::connect(broker) else {
+                let Ok(broker) = TcpStream::connect(faults.successor.unwrap_or(broker)) else {
                     continue;
                 };
                 let ends = [client, broker].map(Arc::new);
