@@ -30,6 +30,7 @@ impl Protocol {
     #[inline]
     pub(crate) fn note_input(&mut self, len: usize) {
         self.liveness.note_input();
+        self.has_fresh_input = true;
         self.shared.counters.bytes_received.add(len as u64);
         self.shared.counters.reads.add(1);
     }
@@ -78,7 +79,7 @@ impl Protocol {
                 Ok(Split::Partial { needed }) => break Ok(Stop::Partial { needed }),
                 Err(error) => break Err(error.into()),
             };
-            let len = frame.as_bytes().len();
+            let (len, unhandled) = (frame.as_bytes().len(), rest);
             rest = &rest[len..];
             *handled += len;
             if frame.protocol() != FrameKind::MESSAGE {
@@ -93,6 +94,9 @@ impl Protocol {
                 );
             }
             if Frame::starts_guaranteed(frame.as_bytes()) {
+                if std::mem::take(&mut self.has_fresh_input) {
+                    self.acknowledge_ahead(now, unhandled, wire);
+                }
                 match self.handle_delivery((now, received_at), frame, wire, dispatch) {
                     Ok(Handled::Delivered) if !self.dropped_last => messages += 1,
                     Ok(Handled::Delivered) => {

@@ -104,6 +104,8 @@ pub(crate) struct Protocol {
     report: CloseReport,
     /// Whether the next message delivered must carry the discard indication.
     dropped_last: bool,
+    /// Whether the latest read has not been searched for guaranteed messages.
+    has_fresh_input: bool,
     finished: bool,
 }
 
@@ -138,6 +140,7 @@ impl Protocol {
             leaving: None,
             report: CloseReport::default(),
             dropped_last: false,
+            has_fresh_input: false,
             finished: false,
             shared,
         }

@@ -29,6 +29,26 @@ struct Admitted {
 }
 
 impl Protocol {
+    /// Reopens a flow's window for a long run of deliveries before they are handled, so that the
+    /// broker sends the next meanwhile. That says only that they have arrived, and settles none.
+    #[inline(never)]
+    pub(in crate::protocol) fn acknowledge_ahead(&mut self, now: Nanos, mut bytes: &[u8], wire: &mut dyn Wire) {
+        let (mut count, mut last) = (0, None);
+        while Frame::starts_guaranteed(bytes) && let Ok(frame) = Frame::parse(bytes) {
+            bytes = &bytes[frame.as_bytes().len()..];
+            (count, last) = (count + 1, Some(frame));
+        }
+        let consumers = &mut self.guaranteed.consumers;
+        if let Some(Ok(header)) = last.filter(|_| count > 1).map(GuaranteedHeader::parse)
+            && let Some(index) = header.flow_id.and_then(|id| consumers.receiving(id))
+            && consumers[index].is_active
+            && consumers[index].reception.expect(header.message_id, count)
+        {
+            self.tend_flow(now, index);
+            self.outbound.write(wire, &self.shared.counters);
+        }
+    }
+
     #[inline(never)]
     pub(in crate::protocol) fn handle_delivery(
         &mut self,

@@ -41,6 +41,10 @@ pub(super) struct Reception {
     flow: Flow,
     /// The highest id received.
     last_id: u64,
+    /// The highest id that the broker has been told of ahead of its handling, and at least as many
+    /// as are still to be handled up to there.
+    expected_id: u64,
+    expected: u32,
     last_serial: u64,
     /// The message in each of the ledger's slots.
     ids: Box<[u64]>,
@@ -59,7 +63,9 @@ pub(super) struct Reception {
     /// Whether one has been left unsaid for that reason.
     lacked_negatives: bool,
     limit: u32,
+    /// An ack is due after more deliveries than this, or more settlements than that.
     threshold: u32,
+    settled_threshold: u32,
     /// The window last granted, and the deliveries and settlements since.
     granted: u8,
     received: u32,
@@ -75,6 +81,8 @@ impl Reception {
         let is_transacted = flow.waiting().is_some();
         Self {
             last_id: NO_ID,
+            expected_id: NO_ID,
+            expected: 0,
             last_serial: 0,
             ids: vec![NO_ID; capacity].into(),
             free: (0..capacity as u32).collect(),
@@ -91,6 +99,7 @@ impl Reception {
                 false => config.unsettled_limit(),
             },
             threshold: 0,
+            settled_threshold: 0,
             granted: 0,
             received: 0,
             settled: 0,
@@ -114,6 +123,9 @@ impl Reception {
         let config = self.flow.config();
         let span = (self.limit.min(config.window.into())).min(max_unacked.unwrap_or(u32::MAX));
         self.threshold = span * u32::from(config.ack_threshold) / 100;
+        // The broker stops at its own limit, which only settlements lift.
+        self.settled_threshold = max_unacked.map_or(u32::MAX, |limit| limit / 2);
+        (self.expected_id, self.expected) = (NO_ID, 0);
         self.takes_negatives = takes_negatives;
         self.to_repeat = self.history.len();
         self.is_urgent = is_active;
@@ -121,6 +133,19 @@ impl Reception {
 
     pub(super) fn hurry(&mut self) {
         self.is_urgent = true;
+    }
+
+    /// Takes note that up to `count` messages, the last with this id, are about to be handled.
+    /// Returns whether that is worth an ack now.
+    pub(super) fn expect(&mut self, last_id: u64, count: u32) -> bool {
+        // A commit names what has arrived, so a transaction's flow must have all of that in hand.
+        let is_worthwhile = self.received + count > self.threshold
+            && last_id > self.last_id
+            && self.flow.waiting().is_none();
+        if is_worthwhile {
+            (self.expected_id, self.expected, self.is_urgent) = (last_id, count, true);
+        }
+        is_worthwhile
     }
 
     #[inline(always)]
@@ -175,7 +200,8 @@ impl Reception {
         };
         self.ids[slot as usize] = id;
         self.flow.ledger().hold(receipt);
-        self.received += 1;
+        self.received += u32::from(id > self.expected_id || id <= self.last_id);
+        self.expected = if id < self.expected_id { self.expected.saturating_sub(1) } else { 0 };
         let last_id = self.last_id;
         self.last_id = last_id.max(id);
         (receipt, last_id)
@@ -186,7 +212,7 @@ impl Reception {
         self.flow.ledger().revoke(receipt.slot);
         self.ids[receipt.slot as usize] = NO_ID;
         self.free.push_front(receipt.slot);
-        self.received -= 1;
+        self.received = self.received.saturating_sub(1);
         self.last_id = last_id;
     }
 
@@ -266,7 +292,7 @@ impl Reception {
     /// How many more messages may come.
     #[inline]
     pub(super) fn room(&self) -> u8 {
-        let held = (self.ids.len() - self.free.len()) as u32;
+        let held = (self.ids.len() - self.free.len()) as u32 + self.expected;
         let limit = self.limit.min(self.flow.max_unsettled());
         match self.flow.is_running() {
             true => (limit.saturating_sub(held)).min(self.flow.config().window.into()) as u8,
@@ -279,7 +305,8 @@ impl Reception {
     pub(super) fn is_ack_due(&self, now: Nanos, window: u8) -> bool {
         let credit = u32::from(self.granted).saturating_sub(self.received);
         self.is_urgent
-            || self.received.max(self.settled) > self.threshold
+            || self.received > self.threshold
+            || self.settled > self.settled_threshold
             || (credit == 0) != (window == 0)
             || self.unsent.len() == Ack::MAX_RANGES
             || now >= self.timer
@@ -301,7 +328,7 @@ impl Reception {
         self.to_repeat -= repeats;
         send(Ack {
             flow_id,
-            last_id_acked: self.last_id,
+            last_id_acked: self.last_id.max(self.expected_id),
             window: Some(window),
             ranges: self.unsent[..].into(),
             ..Ack::default()
@@ -395,6 +422,7 @@ impl Reception {
         self.taken = Taken::default();
         self.unsent.clear();
         self.history.clear();
+        (self.expected_id, self.expected) = (NO_ID, 0);
         (self.last_id, self.to_repeat, self.received) = (NO_ID, 0, 0);
     }
 }
