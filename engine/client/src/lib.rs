@@ -76,4 +76,5 @@ pub use spinwire_runtime::{PinError, WaitStrategy, pin_to_core};
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/client.md")]
+#[doc = include_str!("../../../docs/guaranteed.md")]
 struct Manual;

@@ -151,10 +151,8 @@ impl<S: Style> Client for Guaranteed<S> {
     }
 
     fn settle(&mut self) -> Result<()> {
-        if let (AckMode::Lazy, Some(flow)) = (S::ACK_MODE, self.flow.clone()) {
-            flow.stop();
-            self.poll()?;
-            flow.start();
+        if let (AckMode::Lazy, Some(flow)) = (S::ACK_MODE, &self.flow) {
+            flow.flush_acks();
             self.poll()?;
         }
         Ok(())

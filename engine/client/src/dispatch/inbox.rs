@@ -7,7 +7,7 @@ use spinwire_runtime::ring::{self, Consumer};
 
 use super::record::{GUARANTEED, GuaranteedRecord, Record};
 use super::side_queue::Placed;
-use super::{Notice, Router};
+use super::{Notice, Router, SideQueue};
 use crate::journal::Journal;
 use crate::outcomes::Report;
 use crate::shared::Shared;
@@ -204,7 +204,10 @@ impl Inbox {
     #[inline]
     pub(super) fn resume_reading(shared: &Shared) {
         fence(SeqCst);
-        if shared.side_queue.paused.load(Relaxed) {
+        let SideQueue {
+            paused, swamped, ..
+        } = &shared.side_queue;
+        if paused.load(Relaxed) || swamped.load(Relaxed) {
             shared.waker.wake();
         }
     }

@@ -39,5 +39,7 @@ pub(crate) struct SideQueue {
     pub(super) events: [AtomicUsize; 2],
     /// Reading is paused, so the receiver must wake the reactor when it makes room.
     pub(super) paused: AtomicBool,
+    /// The same, because flows' windows are shut until overflowing messages have been handled.
+    pub(crate) swamped: AtomicBool,
     pub(super) receiver_dropped: AtomicBool,
 }

@@ -58,6 +58,7 @@ struct Inner {
     status: Mutex<Status>,
     is_running: AtomicBool,
     max_unsettled: AtomicU32,
+    wants_ack: AtomicBool,
     /// Whether a message has found no handler, and whether the reactor has still to report that.
     lacks_handler: AtomicBool,
     found_no_handler: AtomicBool,
@@ -98,6 +99,7 @@ impl Flow {
             }),
             is_running: AtomicBool::new(!config.starts_stopped),
             max_unsettled: AtomicU32::new(u32::MAX),
+            wants_ack: AtomicBool::new(false),
             lacks_handler: AtomicBool::new(false),
             found_no_handler: AtomicBool::new(false),
             index: AtomicUsize::new(0),
@@ -139,6 +141,12 @@ impl Flow {
     /// Asks for messages again.
     pub fn start(&self) {
         self.0.is_running.store(true, SeqCst);
+        self.call_reactor();
+    }
+
+    /// Has the acknowledgements that [`AckMode::Lazy`] is holding back sent at the next poll.
+    pub fn flush_acks(&self) {
+        self.0.wants_ack.store(true, SeqCst);
         self.call_reactor();
     }
 
@@ -190,7 +198,12 @@ impl Flow {
 
     #[inline]
     pub(crate) fn take_no_handler(&self) -> bool {
-        self.0.found_no_handler.load(SeqCst) && self.0.found_no_handler.swap(false, SeqCst)
+        take(&self.0.found_no_handler)
+    }
+
+    #[inline]
+    pub(crate) fn take_wants_ack(&self) -> bool {
+        take(&self.0.wants_ack)
     }
 
     #[inline]
@@ -250,6 +263,12 @@ impl Flow {
     fn status(&self) -> MutexGuard<'_, Status> {
         self.0.status.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Lowers a flag that is seldom up, and says whether it was.
+#[inline]
+fn take(flag: &AtomicBool) -> bool {
+    flag.load(SeqCst) && flag.swap(false, SeqCst)
 }
 
 impl PartialEq for Flow {

@@ -23,6 +23,8 @@ pub struct ConnectionId(pub usize);
 
 pub(super) struct Connection {
     peer: String,
+    /// Greater for one that was accepted later.
+    pub(super) serial: u64,
     pub(super) phase: Phase,
     /// When the phase runs out of time.
     pub(super) deadline: Nanos,
@@ -140,6 +142,7 @@ pub(super) struct Connections {
     table: Slab<Connection>,
     /// Those with news for the transport, oldest first.
     changed: VecDeque<ConnectionId>,
+    accepted: u64,
     scratch: Vec<u8>,
 }
 
@@ -149,8 +152,10 @@ impl Connections {
     }
 
     pub(super) fn insert(&mut self, peer: String, login_deadline: Nanos) -> ConnectionId {
+        self.accepted += 1;
         ConnectionId(self.table.insert(Connection {
             peer,
+            serial: self.accepted,
             phase: Phase::LoggingIn,
             deadline: login_deadline,
             partial_frame: Vec::new(),

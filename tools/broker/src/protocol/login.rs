@@ -47,7 +47,9 @@ impl BrokerCore {
 
         // The older connection may be half-open, and its client the one that is now logging in.
         if let Some(older) = self.vpns.find_client(vpn, inbox.client_name()) {
-            if self.connections.session(older).username != username {
+            // A login that was held up on a connection which its client has since given up.
+            let is_stale = self.connections[id].serial < self.connections[older].serial;
+            if is_stale || self.connections.session(older).username != username {
                 return Err(refusal::CLIENT_NAME_IN_USE);
             }
             self.dismiss(older, now, LoginKind::Login, refusal::REPLACED);

@@ -1,5 +1,7 @@
 //! Taking in guaranteed messages, and sending the acks that they lead to.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use spinwire_codec::assured::{Ack, Message as Control};
 use spinwire_codec::{DecodeError, Frame, GuaranteedHeader, MessageView};
 use spinwire_runtime::Nanos;
@@ -32,9 +34,16 @@ impl Protocol {
     /// Reopens a flow's window for a long run of deliveries before they are handled, so that the
     /// broker sends the next meanwhile. That says only that they have arrived, and settles none.
     #[inline(never)]
-    pub(in crate::protocol) fn acknowledge_ahead(&mut self, now: Nanos, mut bytes: &[u8], wire: &mut dyn Wire) {
+    pub(in crate::protocol) fn acknowledge_ahead(
+        &mut self,
+        now: Nanos,
+        mut bytes: &[u8],
+        wire: &mut dyn Wire,
+    ) {
         let (mut count, mut last) = (0, None);
-        while Frame::starts_guaranteed(bytes) && let Ok(frame) = Frame::parse(bytes) {
+        while Frame::starts_guaranteed(bytes)
+            && let Ok(frame) = Frame::parse(bytes)
+        {
             bytes = &bytes[frame.as_bytes().len()..];
             (count, last) = (count + 1, Some(frame));
         }
@@ -307,6 +316,11 @@ impl Protocol {
 
     #[inline]
     pub(super) fn tend_flows(&mut self, now: Nanos) -> usize {
+        let swamped = &self.shared.side_queue.swamped;
+        if swamped.load(Relaxed) && !self.queue.is_overdrawn() {
+            swamped.store(false, Relaxed);
+            self.for_each_flow(|this, index| _ = this.shared.attention.add(index));
+        }
         if self.shared.attention.is_empty() {
             return 0;
         }
@@ -330,6 +344,9 @@ impl Protocol {
         };
         consumer.has_deliveries_to_tend = false;
         let reception = &mut consumer.reception;
+        if consumer.flow.take_wants_ack() {
+            reception.hurry();
+        }
         // Messages that did not fit in the dispatch ring are taking up memory.
         let is_swamped = self.queue.is_overdrawn();
         let mut acks = 0;
@@ -358,7 +375,7 @@ impl Protocol {
             }
         };
         if is_swamped {
-            reception.timer = reception.timer.min(now + consumer.flow.config().ack_timer);
+            self.shared.side_queue.swamped.store(true, Relaxed);
         }
         let lacked_negatives = reception.take_lacked_negatives();
         let (timer, is_closing) = (reception.timer, consumer.is_closing);

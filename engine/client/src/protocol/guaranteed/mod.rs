@@ -19,6 +19,7 @@ mod transacted;
 mod transactions;
 mod unbinding;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use spinwire_codec::assured::{AssuredCtrl, Message, Version};
@@ -102,6 +103,7 @@ impl Protocol {
     pub(super) fn has_guaranteed_work(&self) -> bool {
         self.guaranteed.publisher.has_work()
             || !self.shared.attention.is_empty()
+            || self.shared.side_queue.swamped.load(Relaxed)
             || !self.outbound.guaranteed.is_empty()
             || !self.guaranteed.transacted.is_empty()
     }

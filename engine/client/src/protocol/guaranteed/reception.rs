@@ -141,6 +141,7 @@ impl Reception {
         // A commit names what has arrived, so a transaction's flow must have all of that in hand.
         let is_worthwhile = self.received + count > self.threshold
             && last_id > self.last_id
+            && count as usize <= self.free.len()
             && self.flow.waiting().is_none();
         if is_worthwhile {
             (self.expected_id, self.expected, self.is_urgent) = (last_id, count, true);
@@ -201,7 +202,11 @@ impl Reception {
         self.ids[slot as usize] = id;
         self.flow.ledger().hold(receipt);
         self.received += u32::from(id > self.expected_id || id <= self.last_id);
-        self.expected = if id < self.expected_id { self.expected.saturating_sub(1) } else { 0 };
+        self.expected = if id < self.expected_id {
+            self.expected.saturating_sub(1)
+        } else {
+            0
+        };
         let last_id = self.last_id;
         self.last_id = last_id.max(id);
         (receipt, last_id)
