@@ -124,6 +124,13 @@ impl<'a> Frame<'a> {
             if flags & flag::GUARANTEED != 0 && protocol & PROTOCOL_MASK == Protocol::MESSAGE.0)
     }
 
+    /// Whether the frame is a message, and not a guaranteed one.
+    #[inline(always)]
+    pub fn is_direct_message(&self) -> bool {
+        let start = u16::from_le_bytes([self.bytes[0], self.bytes[1]]);
+        start & u16::from_le_bytes([flag::GUARANTEED, PROTOCOL_MASK]) == u16::from_le_bytes([0, Protocol::MESSAGE.0])
+    }
+
     /// All of the frame's bytes.
     #[inline(always)]
     pub fn as_bytes(&self) -> &'a [u8] {

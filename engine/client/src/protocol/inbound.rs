@@ -1,5 +1,7 @@
 //! Acting on the frames that arrive.
 
+use std::hint;
+
 use spinwire_codec::{
     DecodeError, Frame, MAX_FRAME_LEN, MessageView, Protocol as FrameKind, Rejection, Split,
 };
@@ -72,46 +74,27 @@ impl Protocol {
             MAX_FRAME_LEN
         };
         let mut rest = &bytes[*handled..];
-        let mut messages = 0;
+        let (mut messages, mut others) = (0, 0);
         let stop = loop {
             let frame = match Frame::split(rest, limit) {
                 Ok(Split::Frame(frame)) => frame,
                 Ok(Split::Partial { needed }) => break Ok(Stop::Partial { needed }),
                 Err(error) => break Err(error.into()),
             };
-            let (len, unhandled) = (frame.as_bytes().len(), rest);
-            rest = &rest[len..];
-            *handled += len;
-            if frame.protocol() != FrameKind::MESSAGE {
-                match self.handle_control(now, frame) {
-                    Ok(None) if !self.dropped_last => continue,
-                    stop => break stop.map(|stop| stop.unwrap_or(Stop::Interrupted)),
+            if !frame.is_direct_message() || logging_in {
+                hint::cold_path();
+                let times = (now, received_at);
+                let (frames, stop) = self.handle_others(times, bytes, handled, wire, dispatch);
+                others += frames;
+                if let Some(stop) = stop.transpose() {
+                    break stop;
                 }
-            }
-            if logging_in {
-                break Err(
-                    DecodeError::Malformed("login: a message came before the response").into(),
-                );
-            }
-            if Frame::starts_guaranteed(frame.as_bytes()) {
-                if std::mem::take(&mut self.has_fresh_input) {
-                    self.acknowledge_ahead(now, unhandled, wire);
-                }
-                match self.handle_delivery((now, received_at), frame, wire, dispatch) {
-                    Ok(Handled::Delivered) if !self.dropped_last => messages += 1,
-                    Ok(Handled::Delivered) => {
-                        self.shared.counters.messages_received.add(1);
-                        break Ok(Stop::Interrupted);
-                    }
-                    Ok(Handled::Skipped) => break Ok(Stop::Interrupted),
-                    Ok(Handled::Left(stop)) => {
-                        *handled -= len;
-                        break Ok(stop);
-                    }
-                    Err(cause) => break Err(cause),
-                }
+                rest = &bytes[*handled..];
                 continue;
             }
+            let len = frame.as_bytes().len();
+            rest = &rest[len..];
+            *handled += len;
             let message = match MessageView::parse(frame) {
                 Ok(view) => Message::new(view, received_at),
                 Err(DecodeError::Rejection) => break self.handle_rejection(frame),
@@ -144,14 +127,64 @@ impl Protocol {
             }
         };
         self.shared.counters.messages_received.add(messages as u64);
+        let frames = messages + others;
         match stop {
-            Ok(Stop::Interrupted) => (messages + 1, Stop::Interrupted),
-            Ok(stop) => (messages, stop),
+            Ok(Stop::Interrupted) => (frames + 1, Stop::Interrupted),
+            Ok(stop) => (frames, stop),
             Err(cause) => {
                 self.handle_loss(now, cause);
-                (messages + 1, Stop::Interrupted)
+                (frames + 1, Stop::Interrupted)
             }
         }
+    }
+
+    /// Handles a run of frames that are not direct messages, which keeps their loop small. Returns
+    /// how many, and `None` if the caller can go on to the next frame.
+    #[inline(never)]
+    fn handle_others(
+        &mut self,
+        times @ (now, _): (Nanos, Timestamp),
+        bytes: &[u8],
+        handled: &mut usize,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> (usize, Result<Option<Stop>, Cause>) {
+        let mut frames = 0;
+        let stop = loop {
+            let rest = &bytes[*handled..];
+            let Ok(frame) = Frame::parse(rest) else {
+                break Ok(None);
+            };
+            let len = frame.as_bytes().len();
+            if frame.protocol() != FrameKind::MESSAGE {
+                *handled += len;
+                match self.handle_control(now, frame) {
+                    Ok(None) => frames += 1,
+                    stop => break stop,
+                }
+            } else if self.phase == Phase::LoggingIn {
+                break Err(DecodeError::Malformed("login: a message came before the response").into());
+            } else if frame.is_direct_message() {
+                // After a drop, the next direct message has to be marked first.
+                break Ok(self.dropped_last.then_some(Stop::Interrupted));
+            } else {
+                if std::mem::take(&mut self.has_fresh_input) {
+                    self.acknowledge_ahead(now, rest, wire);
+                }
+                *handled += len;
+                match self.handle_delivery(times, frame, wire, dispatch) {
+                    Ok(Handled::Delivered) => self.shared.counters.messages_received.add(1),
+                    Ok(Handled::Skipped) => break Ok(Some(Stop::Interrupted)),
+                    Ok(Handled::Left(stop)) => {
+                        *handled -= len;
+                        break Ok(Some(stop));
+                    }
+                    Err(cause) => break Err(cause),
+                }
+                frames += 1;
+            }
+        };
+        (frames, stop)
     }
 
     #[inline(always)]

@@ -58,7 +58,7 @@ impl Protocol {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(in crate::protocol) fn handle_delivery(
         &mut self,
         (now, received_at): (Nanos, Timestamp),
