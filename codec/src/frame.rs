@@ -128,7 +128,8 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub fn is_direct_message(&self) -> bool {
         let start = u16::from_le_bytes([self.bytes[0], self.bytes[1]]);
-        start & u16::from_le_bytes([flag::GUARANTEED, PROTOCOL_MASK]) == u16::from_le_bytes([0, Protocol::MESSAGE.0])
+        start & u16::from_le_bytes([flag::GUARANTEED, PROTOCOL_MASK])
+            == u16::from_le_bytes([0, Protocol::MESSAGE.0])
     }
 
     /// All of the frame's bytes.

@@ -253,6 +253,14 @@ impl Config {
         Ok(())
     }
 
+    /// The same settings with no journal, for a session that must not send what the journal holds.
+    pub fn without_journal(self) -> Self {
+        Self {
+            journal: None,
+            ..self
+        }
+    }
+
     /// Checks what the types do not.
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         const RING: RangeInclusive<usize> = 1024..=ring::MAX_CAPACITY;

@@ -163,7 +163,9 @@ impl Protocol {
                     stop => break stop,
                 }
             } else if self.phase == Phase::LoggingIn {
-                break Err(DecodeError::Malformed("login: a message came before the response").into());
+                break Err(
+                    DecodeError::Malformed("login: a message came before the response").into(),
+                );
             } else if frame.is_direct_message() {
                 // After a drop, the next direct message has to be marked first.
                 break Ok(self.dropped_last.then_some(Stop::Interrupted));
