@@ -88,6 +88,10 @@ impl Broker {
         self.process.as_ref()?.core.queue_status(DEFAULT_VPN, name)
     }
 
+    pub(crate) fn has_unsynced_writes(&self) -> bool {
+        self.process.as_ref().is_some_and(|it| !it.core.is_synced())
+    }
+
     pub(crate) fn turn_due_at(&self) -> Nanos {
         let Some(process) = &self.process else {
             return self.machine.starts_at;

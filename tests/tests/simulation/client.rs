@@ -80,7 +80,7 @@ impl Client {
             Thread::Receiver => process.poll_receiver(stage),
             Thread::Disk => {
                 process.is_journal_woken = process.simulated.poll_journal();
-                stage.model.note_journal_step(self.index);
+                (stage.model).note_journal_step(self.index, !process.is_journal_woken);
             }
         }
         if let Some(report) = process.simulated.close_report() {

@@ -161,9 +161,15 @@ impl World {
 
     fn check_space_is_reclaimed(&mut self) {
         let segment = self.stage.scenario.segment_size.max(LARGEST_SEGMENT) as u64;
+        // An abandoned transaction is kept for an hour, in three times its size plus two segments.
+        let abandoned = match self.stage.model.abandoned_bytes() {
+            0 => 0,
+            bytes => 3 * bytes + 2 * segment,
+        };
         self.run_until(|world| {
             let used = world.broker.machine.used();
-            (used > IDLE_SEGMENTS * segment).then(|| format!("{used} bytes to be given back"))
+            (used > IDLE_SEGMENTS * segment + abandoned)
+                .then(|| format!("{used} bytes to be given back"))
         });
     }
 

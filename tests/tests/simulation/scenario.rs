@@ -83,6 +83,8 @@ pub(crate) struct FlowPlan {
     /// Whether the application fails and rejects messages, and whether it stops and unbinds.
     pub(crate) refuses: bool,
     pub(crate) is_restless: bool,
+    /// Whether it keeps its oldest receipt, which holds up the spool's oldest segment.
+    pub(crate) hoards: bool,
 }
 
 impl Scenario {
@@ -103,6 +105,10 @@ impl Scenario {
             }
         }
         let segment_size = one_of(rng, &[2 << 10, 4 << 10, 16 << 10]);
+        // Commits need room on the disk, and the reserve for them is finite.
+        let commits_to_consume = clients
+            .iter()
+            .any(|it| it.transacted_flows.iter().flatten().next().is_some());
         let rarity = rng.u32(1..=5);
         let faults = Fault::ALL.into_iter().filter(|_| one_in(rng, rarity));
         Self {
@@ -117,7 +123,7 @@ impl Scenario {
                 split_per_cent: one_of(rng, &[0, 5, 40]),
             },
             segment_size,
-            spool_stays_full: segment_size > 4 << 10 && rng.bool(),
+            spool_stays_full: segment_size > 4 << 10 && !commits_to_consume,
             queues,
             clients,
         }
@@ -231,6 +237,7 @@ impl FlowPlan {
             active_indication: rng.bool(),
             refuses: one_in(rng, 3),
             is_restless: one_in(rng, 3),
+            hoards: one_in(rng, 3),
         }
     }
 }

@@ -141,6 +141,9 @@ impl World {
         let interleaves = one_in(rng, scenario.interleaving);
         self.make_repairs(self.stage.now);
         if is_faulty {
+            if self.stage.rng.bool() {
+                self.stir();
+            }
             self.inject_fault();
             self.aftershocks = match self.aftershocks {
                 0 => one_of(&mut self.stage.rng, &[0, 0, 0, 1, 3]),
@@ -152,6 +155,18 @@ impl World {
             match one_in(&mut self.stage.rng, 4) {
                 true => self.wait_until(next),
                 false => self.let_an_application_act(),
+            }
+        }
+    }
+
+    /// Gets something under way for a fault to strike, since most moments are idle.
+    fn stir(&mut self) {
+        for _ in 0..self.stage.rng.u8(..60) {
+            if self.run_a_task().is_err() {
+                self.let_an_application_act();
+            }
+            if self.broker.has_unsynced_writes() && self.stage.rng.bool() {
+                break;
             }
         }
     }

@@ -155,8 +155,9 @@ impl Consumer {
             let is_refused = self.flow.settle(receipt, Settlement::Accepted).is_err();
             check!(is_refused, ReceiptsWorkOnce, "one worked twice");
         }
-        let count = one_of(&mut stage.rng, &[0, 0, 1, 1, 3, 100]).min(self.held.len());
-        (0..count).for_each(|_| self.settle_any(stage));
+        let hoard = usize::from(self.plan.hoards).min(self.held.len());
+        let count = one_of(&mut stage.rng, &[0, 0, 1, 1, 3, 100]).min(self.held.len() - hoard);
+        (0..count).for_each(|_| self.settle_any(hoard, stage));
         toggles || count > 0
     }
 
@@ -165,7 +166,7 @@ impl Consumer {
         if self.is_stopped {
             self.toggle();
         }
-        (0..self.held.len()).for_each(|_| self.settle_any(stage));
+        (0..self.held.len()).for_each(|_| self.settle_any(0, stage));
         has_work
     }
 
@@ -180,8 +181,8 @@ impl Consumer {
         }
     }
 
-    fn settle_any(&mut self, stage: &mut Stage) {
-        let index = stage.rng.usize(..self.held.len());
+    fn settle_any(&mut self, first_index: usize, stage: &mut Stage) {
+        let index = stage.rng.usize(first_index..self.held.len());
         let (held, settlement) = (self.held.remove(index), self.draw_settlement(stage));
         if self.flow.settle(held.receipt, settlement).is_err() {
             let may_be_stale = self.is_unbound || self.may_have_new_queue(stage.now);

@@ -10,6 +10,8 @@ use crate::tally::Happening;
 
 /// A background journal promises all but the last two syncs, and a step makes at most one.
 const STEPS_TO_SYNC: u8 = 2;
+/// The outcomes that the smallest journal's reserve holds while the next segment is being made.
+const RESERVED_RECORDS: usize = 7;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
@@ -34,7 +36,10 @@ pub(super) struct Publisher {
     unconfirmed: Vec<Serial>,
     /// Those whose other outcome has been seen since the journal was opened.
     answered: Vec<Serial>,
+    answers_since_idle: usize,
     has_been_full: bool,
+    /// Whether the journal may have had no room to record an outcome.
+    may_lack_records: bool,
 }
 
 impl Publisher {
@@ -44,7 +49,9 @@ impl Publisher {
             awaited: VecDeque::new(),
             unconfirmed: Vec::new(),
             answered: Vec::new(),
+            answers_since_idle: 0,
             has_been_full: false,
+            may_lack_records: false,
         }
     }
 
@@ -112,12 +119,18 @@ impl Model {
             }
         }
         publisher.answered.push(serial);
+        publisher.answers_since_idle += 1;
+        publisher.may_lack_records |=
+            publisher.has_been_full || publisher.answers_since_idle > RESERVED_RECORDS;
         self.check_rejection(serial);
     }
 
     /// The journal's worker has taken a step, or has found none to take.
-    pub(crate) fn note_journal_step(&mut self, client: usize) {
+    pub(crate) fn note_journal_step(&mut self, client: usize, is_idle: bool) {
         let publisher = &mut self.publishers[client];
+        if is_idle {
+            publisher.answers_since_idle = 0;
+        }
         if publisher.journal == Some(JournalSync::Background) {
             for (_, standing) in &mut publisher.awaited {
                 *standing = match *standing {
@@ -129,7 +142,6 @@ impl Model {
         }
     }
 
-    /// From here on the journal may lack the room to record an outcome.
     pub(crate) fn note_journal_full(&mut self, client: usize) {
         self.publishers[client].has_been_full = true;
     }
@@ -142,7 +154,7 @@ impl Model {
         publisher.awaited.clear();
         let unconfirmed = std::mem::take(&mut publisher.unconfirmed);
         publisher.put_back(unconfirmed, Standing::Synced);
-        if !publisher.has_been_full {
+        if !publisher.may_lack_records {
             publisher.answered.clear();
         }
     }
@@ -162,7 +174,7 @@ impl Model {
     /// A new session has started, whose messages join `stream`. Opening a journal syncs it.
     pub(crate) fn note_start(&mut self, client: usize, stream: usize) {
         let publisher = &mut self.publishers[client];
-        if publisher.has_been_full {
+        if std::mem::take(&mut publisher.may_lack_records) {
             publisher.doubt_answers();
         }
         publisher.answered.clear();

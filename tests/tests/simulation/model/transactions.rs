@@ -2,7 +2,7 @@
 
 use spinwire::{CommitError, Message};
 
-use super::{Binding, Model, Moment, Route, Serial, broken, check};
+use super::{Binding, Model, Moment, Origin, Route, Serial, broken, check};
 use crate::tally::Happening;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +123,16 @@ impl Model {
             WholeOrAbsent,
             "m{serial} came again from q{queue} after a commit had consumed it"
         );
+    }
+
+    /// At most what the transactions that were never ended have left on the broker.
+    pub(crate) fn abandoned_bytes(&self) -> u64 {
+        const MAX_OVERHEAD: u64 = 128;
+        let is_abandoned = |origin| matches!(origin, Origin::Transaction(id) if !self.transactions[id].has_verdict);
+        let messages = self.messages.iter().filter(|it| is_abandoned(it.origin));
+        messages
+            .map(|it| it.payload.len() as u64 + MAX_OVERHEAD)
+            .sum()
     }
 
     /// With every queue drained, a commit that has not shown did not happen, so it consumed nothing.
