@@ -6,7 +6,7 @@ use spinwire_codec::assured::{
 };
 use spinwire_runtime::log::SimulatedDisk;
 
-use crate::rig::{Delivery, Flow, NOTHING, OK, Publisher, Q, Rig, queue, texts, to};
+use crate::rig::{Delivery, Flow, NOTHING, OK, Publisher, Q, Rig, SEGMENT, ids, queue, texts, to};
 
 const OUT: &str = "#P2P/QUE/out";
 
@@ -117,7 +117,7 @@ fn a_commit_publishes_and_consumes_together_once_synced() {
 fn a_rollback_and_its_repeat_each_restart_delivery() {
     let mut rig = rig();
     let mut session = rig.session(None).unwrap();
-    let mut last = rig.take(session.flow)[2].id;
+    let (last, mut rounds) = (rig.take(session.flow)[2].id, Vec::new());
     rig.publish(&mut session.publisher, OUT, &["x"]);
     for expected in [["a'", "b'", "c'"], ["a''", "b''", "c''"]] {
         rig.request(&session, Operation::Rollback, 2, (1, &[]));
@@ -132,8 +132,10 @@ fn a_rollback_and_its_repeat_each_restart_delivery() {
             (expected.into(), 0)
         );
         assert!(again[0].id > last);
-        last = again[2].id;
+        rounds.push(ids(&again));
     }
+    assert_eq!(rounds[0], rounds[1]);
+    assert_eq!(rig.core.counters().rollbacks, 1);
     assert_eq!(rig.core.counters().spooled_messages, 3);
 }
 
@@ -174,9 +176,8 @@ fn a_commit_that_names_a_lost_flow_or_too_much_fails() {
     assert_eq!((rig.depth("q").0, rig.depth("out").0), (3, 0));
 }
 
-#[test]
-fn an_open_transaction_survives_a_reconnect_and_missing_messages_are_asked_for() {
-    let mut rig = rig();
+/// Publishes "x", loses a second message with the connection, resumes and commits under tag 2.
+fn waiting_commit(rig: &mut Rig) -> (Session, Vec<Delivery>) {
     let mut old = rig.session(None).unwrap();
     let taken = rig.take(old.flow);
     rig.publish(&mut old.publisher, OUT, &["x"]);
@@ -185,12 +186,96 @@ fn an_open_transaction_survives_a_reconnect_and_missing_messages_are_asked_for()
     rig.request(&new, Operation::Commit, 2, (2, &taken));
     assert_eq!(rig.hear(new.flow.client), ["resend after 1"]);
     new.publisher.last -= 1;
-    rig.publish(&mut new.publisher, OUT, &["y"]);
-    assert_eq!(rig.commit(&new, 3, (2, &taken)), OK);
+    (new, taken)
+}
+
+#[test]
+fn a_commit_runs_when_its_missing_message_arrives_even_if_the_disk_is_behind() {
+    for len in (1..SEGMENT).step_by(11) {
+        let mut rig = rig();
+        let (mut session, _) = waiting_commit(&mut rig);
+        // Takes the spare segment, so that at some length the commit alone finds no room.
+        let mut other = rig.publisher();
+        rig.publish(&mut other, Q, &["z".repeat(SEGMENT / 4).as_str(); 4]);
+        let missing = "y".repeat(len);
+        rig.publish(&mut session.publisher, OUT, &[&missing]);
+        let heard = rig.hear(session.flow.client);
+        assert_eq!(heard.iter().filter(|line| *line == OK).count(), 1, "{len}");
+        assert_eq!(rig.drain("out"), ["x", &missing]);
+        assert_eq!(rig.depth("q").0, 4);
+    }
+}
+
+#[test]
+fn a_commit_under_a_new_tag_is_a_repeat_even_after_a_reconnect_or_a_crash() {
+    for outage in ["none", "reconnect", "crash"] {
+        let mut rig = rig();
+        let (mut session, taken) = waiting_commit(&mut rig);
+        rig.publish(&mut session.publisher, OUT, &["y"]);
+        assert_eq!(rig.hear(session.flow.client), ["ack 2", OK]);
+        if outage == "crash" {
+            rig.crash();
+        }
+        if outage != "none" {
+            session = rig.session(Some((&session, taken[2].id))).unwrap();
+        }
+        for tag in [3, 4] {
+            assert_eq!(rig.commit(&session, tag, (2, &taken)), OK, "{outage}");
+        }
+        rig.publish(&mut session.publisher, OUT, &["z"]);
+        assert_eq!(rig.commit(&session, 5, (1, &[])), OK);
+        assert_eq!(rig.drain("out"), ["x", "y", "z"]);
+        assert_eq!((rig.depth("q").0, rig.core.counters().rollbacks), (0, 0));
+    }
+}
+
+#[test]
+fn a_failed_commit_under_a_new_tag_leaves_the_next_transaction_its_ids() {
+    let mut rig = rig();
+    let (mut session, taken) = waiting_commit(&mut rig);
+    rig.publish(&mut session.publisher, "#P2P/QUE/none", &["y"]);
+    let refusal = rig.answer(session.flow.client, |_| ()).unwrap_err();
+    let first = rig.take(session.flow);
+    assert_eq!(rig.commit(&session, 3, (2, &taken)), refusal);
+    let second = rig.take(session.flow);
     assert_eq!(
-        (rig.drain("out"), rig.depth("q").0),
-        (vec!["x".into(), "y".into()], 0)
+        (ids(&second), second[0].header.previous_id),
+        (ids(&first), 0)
     );
+    assert_eq!(rig.commit(&session, 4, (0, &first)), OK);
+    assert_eq!((rig.depth("q").0, rig.depth("out").0), (0, 0));
+}
+
+#[test]
+fn a_waiting_commit_ends_with_its_connection_or_gives_way_to_a_later_one() {
+    let mut rig = rig();
+    let (old, taken) = waiting_commit(&mut rig);
+    let mut new = rig.session(Some((&old, taken[2].id))).unwrap();
+    rig.publish(&mut new.publisher, OUT, &["y"]);
+    assert_eq!(rig.hear(new.flow.client), ["ack 2"]);
+    new.publisher.last += 1;
+    rig.request(&new, Operation::Commit, 3, (3, &taken));
+    rig.request(&new, Operation::Rollback, 4, (3, &[]));
+    new.publisher.last -= 1;
+    rig.publish(&mut new.publisher, OUT, &["z"]);
+    rig.run();
+    assert_eq!((rig.depth("q").0, rig.core.counters().rollbacks), (3, 1));
+}
+
+#[test]
+fn a_transaction_lost_in_a_crash_is_not_taken_for_a_repeat_of_the_one_before() {
+    let mut rig = rig();
+    let mut old = rig.session(None).unwrap();
+    rig.publish(&mut old.publisher, OUT, &["x"]);
+    assert_eq!(rig.commit(&old, 2, (1, &[])), OK);
+    rig.publish(&mut old.publisher, OUT, &["lost"]);
+    // A new segment brings a checkpoint.
+    rig.fill(OUT, &[&"y".repeat(SEGMENT)]);
+    rig.crash();
+    let new = rig.session(Some((&old, 0))).unwrap();
+    rig.take(new.flow);
+    rig.request(&new, Operation::Commit, 3, (1, &[]));
+    assert_eq!(rig.hear(new.flow.client), ["resend after 1"]);
 }
 
 #[test]

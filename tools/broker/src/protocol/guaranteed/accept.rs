@@ -49,7 +49,8 @@ impl BrokerCore {
             }
         }
         self.answer_up_to(number, header.message_id);
-        Ok(())
+        // If this has to wait for the spool, the message comes again as a duplicate.
+        Ok(self.run_waiting_commit(number)?)
     }
 
     fn store_from(

@@ -114,7 +114,8 @@ impl BrokerCore {
             received,
             previous_id: 0,
             unsettled: VecDeque::new(),
-            inherited: received,
+            // A transaction needs no repeats: it names its messages by id.
+            inherited: session.map_or(received, |_| 0),
             inheritance_ends: (negative_outcomes && session.is_none())
                 .then_some(self.agenda.second + INHERITANCE_SECONDS),
         };

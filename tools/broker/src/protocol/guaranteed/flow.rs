@@ -35,7 +35,7 @@ pub(super) struct Flow {
     pub(super) previous_id: u64,
     /// In the order of their ids.
     pub(super) unsettled: VecDeque<Delivery>,
-    /// The ids up to this one come from the flow that this one carries on.
+    /// Unsettled deliveries up to this id come from before a rebind or a restart, and are repeated.
     pub(super) inherited: u64,
     /// The second at which inherited messages that are still unsettled are delivered afresh.
     pub(super) inheritance_ends: Option<u64>,
@@ -56,13 +56,15 @@ impl Flow {
     }
 
     pub(super) fn note_transport_ack(&mut self, id: u64, window: usize) {
-        self.received = self.received.max(id.min(self.previous_id));
+        self.received = self
+            .received
+            .max(id.min(self.previous_id.max(self.inherited)));
         self.window = window;
     }
 
-    /// The next inherited delivery to repeat. A transaction needs none: it names them by id.
+    /// The next inherited delivery to repeat.
     pub(super) fn next_repeat(&self) -> Option<Delivery> {
-        if self.previous_id >= self.inherited || self.session.or(self.browse_from).is_some() {
+        if self.previous_id >= self.inherited || self.browse_from.is_some() {
             return None;
         }
         let next = self.unsettled.get(self.index_after(self.previous_id));

@@ -10,6 +10,7 @@ mod bind;
 mod definition;
 mod deliver;
 mod directory;
+mod ending;
 mod endpoint;
 mod flow;
 mod held;

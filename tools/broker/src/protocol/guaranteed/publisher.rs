@@ -7,6 +7,7 @@ use std::iter;
 use spinwire_codec::Text;
 use spinwire_codec::assured::{ClosePublisher, Message, OpenPublisher, OpenPublisherResponse};
 
+use super::ending::WaitingCommit;
 use crate::protocol::refusal::{self, Busy, Refusal};
 use crate::protocol::{BrokerCore, ConnectionId};
 use crate::spool::record::{Account, Change, Reason};
@@ -31,10 +32,12 @@ pub(crate) struct Publisher {
     pub(super) answered: u64,
     /// The rejections that the client may not have seen, oldest first.
     pub(super) rejections: VecDeque<(u64, Reason)>,
-    /// Up to which id the log knows the flow, if it does.
+    /// Up to which id the log knows the flow, if it does. A transacted flow's is its last committed.
     pub(super) recorded: Option<u64>,
     pub(super) owes_ack: bool,
     pub(super) wants_retransmission: bool,
+    /// It lasts no longer than the link, since a client that resumes repeats its commit.
+    pub(super) waiting_commit: Option<Box<WaitingCommit>>,
 }
 
 impl Publisher {
@@ -50,6 +53,7 @@ impl Publisher {
             recorded: None,
             owes_ack: false,
             wants_retransmission: false,
+            waiting_commit: None,
         }
     }
 
@@ -188,6 +192,7 @@ impl BrokerCore {
         let publisher = &mut self.publishers[number];
         let (id, flow_id) = publisher.link.take()?;
         (publisher.owes_ack, publisher.wants_retransmission) = (false, false);
+        publisher.waiting_commit = None;
         if publisher.session.is_none() {
             let seconds = match publisher.last {
                 0 => UNUSED_LINGER_SECONDS,

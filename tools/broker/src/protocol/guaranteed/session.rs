@@ -8,6 +8,7 @@ use spinwire_codec::assured::{
 };
 
 use super::bind::End;
+use super::ending::Ending;
 use super::transaction::Staged;
 use crate::protocol::refusal::{self, Busy, Refusal};
 use crate::protocol::{BrokerCore, ConnectionId};
@@ -25,15 +26,8 @@ pub(crate) struct TransactedSession {
     pub(super) connection: Option<ConnectionId>,
     pub(super) publisher: Option<u64>,
     pub(super) staged: Staged,
-    /// The last commit or rollback. Only its tag shows that a request repeats it.
+    /// The last commit or rollback.
     pub(super) last: Option<Ending>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Ending {
-    pub(super) operation: Operation,
-    pub(super) tag: u32,
-    pub(super) response: Refusal,
 }
 
 impl TransactedSession {
@@ -57,12 +51,6 @@ impl TransactedSession {
         [Change::Session { number, account }]
             .into_iter()
             .chain(committed)
-    }
-}
-
-impl Ending {
-    pub(super) fn is_committed(&self) -> bool {
-        self.operation == Operation::Commit && self.response.is_ok()
     }
 }
 
@@ -105,7 +93,10 @@ impl BrokerCore {
             self.sessions.lingering.cancel(number);
             self.name_of(number)
         });
-        answer.session_name = name.as_ref().map(Text::from);
+        let answer = TransactionResponse {
+            session_name: name.as_ref().map(Text::from),
+            ..answer
+        };
         self.send(id, tag, Message::TransactionResponse(answer));
         Ok(())
     }
@@ -166,6 +157,9 @@ impl BrokerCore {
         if let Some(old) = self.sessions[number].publisher.replace(publisher) {
             self.forget_publisher(old);
             self.unstage(number);
+            if let Some(last) = &mut self.sessions[number].last {
+                last.last_id = None;
+            }
         }
     }
 

@@ -6,14 +6,11 @@
 use std::mem;
 use std::ops::Range;
 
-use spinwire_codec::assured::{
-    Consumed, Message, Operation, Published, PublisherState, Transaction, TransactionResponse,
-};
+use spinwire_codec::assured::{Consumed, List};
 use spinwire_codec::{Destination, Frame, MessageView, Text};
 
 use super::accept::verdict_of;
 use super::flow::indices;
-use super::session::Ending;
 use super::store::Parcel;
 use crate::protocol::refusal::{self, Busy, Refusal};
 use crate::protocol::{BrokerCore, ConnectionId};
@@ -45,6 +42,10 @@ struct StagedMessage {
 }
 
 impl Staged {
+    pub(super) fn len(&self) -> usize {
+        self.messages.len()
+    }
+
     fn parcel(&self, message: &StagedMessage) -> Parcel<'_> {
         let name = Text::from_bytes(&self.names[message.name.clone()]);
         Parcel {
@@ -110,92 +111,14 @@ impl BrokerCore {
         (staged.bytes, staged.failure) = (0, None);
     }
 
-    pub(super) fn end_transaction(
-        &mut self,
-        id: ConnectionId,
-        tag: Option<u32>,
-        number: u64,
-        request: &Transaction<'_>,
-        answer: TransactionResponse<'_>,
-    ) -> Result<(), Busy> {
-        let (operation, session) = (request.operation, &self.sessions[number]);
-        let publisher = session.publisher;
-        let link = publisher.and_then(|publisher| self.publishers[publisher].link);
-        let is_own = |entry: &Published| Some((id, entry.flow_id)) == link;
-        let published = request.published.iter().find(is_own);
-        let repeated =
-            (session.last).filter(|last| last.operation == operation && Some(last.tag) == tag);
-        let response = match (repeated, operation, publisher.zip(published)) {
-            (Some(last), ..) => last.response,
-            (None, Operation::Rollback, _) => Refusal::OK,
-            // The client sends them when asked, and then commits again.
-            (None, _, Some((publisher, published))) if self.awaits_more(number, published) => {
-                self.request_retransmission(publisher);
-                return Ok(());
-            }
-            (None, ..) => {
-                let published_only_here = request.published.iter().all(|entry| is_own(&entry));
-                let count = published.map_or(0, |published| published.count as usize);
-                let count = published_only_here.then_some(count);
-                refusal::verdict(self.commit(id, tag, number, count, request))?
-            }
-        };
-        let ending = |tag| Ending {
-            operation,
-            tag,
-            response,
-        };
-        self.sessions[number].last = tag.map(ending);
-
-        for consumed in request.consumed.iter() {
-            if let Some(endpoint) = self.client(id).endpoint_of(consumed.flow_id) {
-                let window = consumed.window.min(u8::MAX.into()) as usize;
-                let flow = self.endpoints[endpoint].flow(consumed.flow_id);
-                flow.note_transport_ack(consumed.last_id_received, window);
-                self.endpoints.wake(endpoint);
-            }
-        }
-        if operation == Operation::Rollback || !response.is_ok() {
-            self.roll_back(number);
-        }
-        let state = publisher.zip(link).map(|(number, (_, flow_id))| {
-            self.send_owed_ack(number);
-            let publisher = &mut self.publishers[number];
-            // What never arrived is rolled back too, and its ids are not used again.
-            publisher.last = (publisher.last).max(published.map_or(0, |entry| entry.last_id));
-            publisher.answered = publisher.last;
-            PublisherState {
-                flow_id,
-                last_id: publisher.last,
-                window: publisher.window.into(),
-            }
-        });
-        let answer = TransactionResponse {
-            response,
-            publishers: state.as_slice().into(),
-            ..answer
-        };
-        self.send(id, tag, Message::TransactionResponse(answer));
-        Ok(())
-    }
-
-    /// Whether the only thing wrong with the published messages is that the last have not arrived.
-    fn awaits_more(&self, number: u64, published: Published) -> bool {
-        let session = &self.sessions[number];
-        let last = (session.publisher).map_or(0, |publisher| self.publishers[publisher].last);
-        let missing = published.last_id.saturating_sub(last);
-        let staged = session.staged.messages.len() as u64;
-        missing > 0 && staged.saturating_add(missing) == u64::from(published.count)
-    }
-
     /// `published` is how many messages the client has sent, unless it has lost its flow.
-    fn commit(
+    pub(super) fn commit(
         &mut self,
         id: ConnectionId,
         tag: Option<u32>,
         number: u64,
         published: Option<usize>,
-        request: &Transaction<'_>,
+        consumed: List<'_, Consumed>,
     ) -> Result<(), Refusal> {
         let staged = &self.sessions[number].staged;
         staged.failure.map_or(Ok(()), Err)?;
@@ -203,9 +126,9 @@ impl BrokerCore {
             return Err(refusal::PUBLISH_MISMATCH);
         }
         let staged = mem::take(&mut self.sessions[number].staged);
-        let outcome = self.write_commit(id, tag, number, &staged, request);
+        let outcome = self.write_commit(id, tag, number, &staged, consumed);
         match outcome {
-            Ok(()) => self.apply_commit(id, &staged, request),
+            Ok(()) => self.apply_commit(id, &staged, consumed),
             Err(_) => self.drop_plan(),
         }
         self.sessions[number].staged = staged;
@@ -218,9 +141,12 @@ impl BrokerCore {
         tag: Option<u32>,
         number: u64,
         staged: &Staged,
-        request: &Transaction<'_>,
+        consumed: List<'_, Consumed>,
     ) -> Result<(), Refusal> {
-        for consumed in request.consumed.iter() {
+        if consumed.iter().count() > self.client(id).flows.len() {
+            return Err(refusal::CONSUME_MISMATCH);
+        }
+        for consumed in consumed.iter() {
             (self.draft_consumed(id, number, consumed)).ok_or(refusal::CONSUME_MISMATCH)?;
         }
         let vpn = self.connections.session(id).vpn;
@@ -230,6 +156,7 @@ impl BrokerCore {
         }
         let publisher = self.sessions[number].publisher;
         let progress = publisher.map(|publisher| (publisher, self.publishers[publisher].last));
+        let progress = progress.filter(|_| staged.len() > 0);
         if let Some((publisher, last)) = progress {
             self.draft_progress(publisher, last);
         }
@@ -238,10 +165,14 @@ impl BrokerCore {
             self.spool.draft.push(&Change::Committed { session, tag });
         }
         // Consumers must be able to drain a full disk.
-        Ok(self.spool.write(match request.consumed.is_empty() {
+        self.spool.write(match consumed.is_empty() {
             true => Space::Ordinary,
             false => Space::Reserve,
-        })?)
+        })?;
+        if let Some((publisher, last)) = progress {
+            self.publishers[publisher].recorded = Some(last);
+        }
+        Ok(())
     }
 
     /// Drafts the removals, if the flow holds exactly the messages that the client has counted.
@@ -261,8 +192,8 @@ impl BrokerCore {
         Some(())
     }
 
-    fn apply_commit(&mut self, id: ConnectionId, staged: &Staged, request: &Transaction<'_>) {
-        for consumed in request.consumed.iter() {
+    fn apply_commit(&mut self, id: ConnectionId, staged: &Staged, consumed: List<'_, Consumed>) {
+        for consumed in consumed.iter() {
             let number = self.client(id).endpoint_of(consumed.flow_id);
             let number = number.expect("it has been checked");
             let flow = self.endpoints[number].flow(consumed.flow_id);
@@ -289,9 +220,7 @@ impl BrokerCore {
         self.counters.commits.add(1);
     }
 
-    /// The client drops all that it holds when the answer comes, and then waits for a message with
-    /// no previous id.
-    fn roll_back(&mut self, number: u64) {
+    pub(super) fn roll_back(&mut self, number: u64) {
         self.unstage(number);
         for (flow_id, endpoint) in self.flows_of(number) {
             let flow = self.endpoints[endpoint].flow(flow_id);
@@ -303,10 +232,19 @@ impl BrokerCore {
             self.endpoints[endpoint].flow(flow_id).unsettled = unsettled;
         }
         // Not in the loop above, in which a dead message may still move the end of the log.
+        self.restart_flows(number);
+        self.counters.rollbacks.add(1);
+    }
+
+    /// A client that hears of a rollback drops all that it holds, and waits for a message with no
+    /// previous id. What has been sent since the rollback goes again under the same ids, so that a
+    /// client that heeded an earlier answer drops it as a duplicate.
+    pub(super) fn restart_flows(&mut self, number: u64) {
         for (flow_id, endpoint) in self.flows_of(number) {
             let flow = self.endpoints[endpoint].flow(flow_id);
+            flow.inherited = flow.unsettled.back().map_or(0, |delivery| delivery.id);
             (flow.previous_id, flow.starts_at) = (0, self.spool.end());
+            self.endpoints.wake(endpoint);
         }
-        self.counters.rollbacks.add(1);
     }
 }

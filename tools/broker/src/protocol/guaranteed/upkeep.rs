@@ -8,8 +8,9 @@ use spinwire_runtime::log::Worker;
 
 use super::backlog::Entry;
 use super::bind::TEMPORARY_SECONDS;
+use super::ending::Ending;
 use super::publisher::{self, Publisher};
-use super::session::{self, Ending, TransactedSession};
+use super::session::{self, TransactedSession};
 use crate::Error;
 use crate::protocol::BrokerCore;
 use crate::protocol::refusal::Refusal;
@@ -36,6 +37,7 @@ impl BrokerCore {
             session.last = found.committed_tag.map(|tag| Ending {
                 operation: Operation::Commit,
                 tag,
+                last_id: None,
                 response: Refusal::OK,
             });
             self.sessions.table.insert(number, session);
@@ -54,6 +56,9 @@ impl BrokerCore {
                 None => (self.publishers.lingering).start(number, publisher::LINGER_SECONDS),
                 Some(session) if self.sessions.table.contains_key(&session) => {
                     self.replace_publisher(session, number);
+                    if let Some(last) = &mut self.sessions[session].last {
+                        last.last_id = Some(found.last);
+                    }
                 }
                 Some(_) => self.forget_publisher(number),
             }
@@ -187,9 +192,10 @@ impl BrokerCore {
             (session.changes(number)).for_each(|change| draft.push(&change));
         }
         for (&number, publisher) in &self.publishers.table {
-            if publisher.recorded.is_some() {
-                (publisher.changes(number, None, publisher.last))
-                    .for_each(|change| draft.push(&change));
+            if let Some(recorded) = publisher.recorded {
+                // After a restart, a commit that ends at this id is taken for a repeat.
+                let last = publisher.session.map_or(publisher.last, |_| recorded);
+                (publisher.changes(number, None, last)).for_each(|change| draft.push(&change));
             }
         }
     }
