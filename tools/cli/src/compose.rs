@@ -108,7 +108,7 @@ pub(crate) struct Envelope {
     #[arg(long, value_name = "N")]
     priority: Option<u8>,
 
-    /// Set how long queues keep the message
+    /// Set how long a queue with expiry keeps the message; the embedded broker has none
     #[arg(long, value_name = "SECS", value_parser = options::duration)]
     ttl: Option<Duration>,
 }

@@ -24,6 +24,11 @@ impl Connection {
     pub(crate) fn open(&self) -> Result<(Session, Receiver)> {
         Session::connect(config(&self.url)?).map_err(blame)
     }
+
+    /// For a session that publishes nothing. Opening a journal would lock it and send its messages.
+    pub(crate) fn open_without_journal(&self) -> Result<(Session, Receiver)> {
+        Session::connect(config(&self.url)?.without_journal()).map_err(blame)
+    }
 }
 
 /// The argument parser does not see the URL, since its errors would repeat a password.
@@ -52,8 +57,9 @@ pub(crate) fn close(mut session: Session) -> Result<()> {
     }
     let report = session.close()?;
     ensure!(
-        report.is_clean(),
+        report.unsent + report.unconfirmed + report.unacknowledged == 0,
         "the broker may not have every message: {report}"
     );
+    ensure!(report.is_clean(), "messages rejected: {}", report.rejected);
     Ok(())
 }

@@ -173,8 +173,11 @@ impl<C: Consumer> Tally<C> {
     ) -> Result<u64> {
         let drained = self.drain(&mut receiver, timeout, interrupt);
         let flushed = self.flush();
-        if let Source::Queue(withdrawal) = self.source {
-            withdrawal.end(receiver.session());
+        match self.source {
+            Source::Queue(withdrawal) => withdrawal.end(receiver.session()),
+            // A flow that outlives its receiver logs an error at the next message.
+            Source::Browser(flow) => drop(receiver.session().unbind(&flow)),
+            Source::Topics => {}
         }
         self.fatal.map_or(flushed.and(drained), Err)?;
         ensure!(

@@ -70,12 +70,25 @@ impl Output {
         if self.lines.is_empty() {
             return Ok(());
         }
-        let mut stdout = io::stdout().lock();
-        let written = stdout.write_all(&self.lines).and_then(|()| stdout.flush());
+        let written = RawStdout.write_all(&self.lines);
         self.lines.clear();
         match written {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
             other => other.context("cannot write to standard output"),
         }
+    }
+}
+
+/// `io::Stdout` reports success when the descriptor is not open for writing, and a queue's messages
+/// are acknowledged on the strength of that report.
+struct RawStdout;
+
+impl Write for RawStdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(rustix::io::write(io::stdout(), bytes)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -43,7 +43,7 @@ pub(crate) struct Browse {
 
 impl Browse {
     pub(crate) fn run(self) -> Result<()> {
-        let (_, receiver) = self.connection.open()?;
+        let (_, receiver) = self.connection.open_without_journal()?;
         let (printer, config) = (Printer::new(self.format), self.selection.of(&self.queue));
         let wanted = self.count.unwrap_or(u64::MAX);
         match listen::browse(receiver, printer, config, wanted, self.timeout) {

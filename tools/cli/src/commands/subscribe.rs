@@ -35,7 +35,7 @@ pub(crate) struct Subscribe {
 
 impl Subscribe {
     pub(crate) fn run(self) -> Result<()> {
-        let (_, receiver) = self.connection.open()?;
+        let (_, receiver) = self.connection.open_without_journal()?;
         // With no count, how much to take is up to the reader. But what it left in the pipe would be
         // missed from a queue.
         let reader_may_leave = self.listen.count.is_none() && self.listen.queue.is_none();

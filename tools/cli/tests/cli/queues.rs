@@ -104,7 +104,8 @@ fn rejected_lines_are_named_and_the_others_are_stored() {
     let outcome = bus.run("pub --queue q --persistent --outcomes", lines);
     outcome
         .ended(1, "line 2: rejected: ")
-        .ended(1, "lines 4 to 6: rejected: ");
+        .ended(1, "lines 4 to 6: rejected: ")
+        .ended(1, "error: messages rejected: 4");
     let outcomes = outcome
         .text()
         .lines()
@@ -197,6 +198,29 @@ fn an_interrupt_names_what_is_unconfirmed_and_the_journal_sends_it_next_time() {
 }
 
 #[test]
+fn a_journal_is_left_alone_by_consumers_and_sent_only_once_its_queue_exists() {
+    let mut site = Site::new();
+    let bus = site.open();
+    let words = "pub --queue new --persistent --outcomes";
+    let publish = site.start(words, "journal=j").fed("refused\n");
+    await_line(&publish, "rejected 1");
+    drop(bus);
+    let mut publish = publish.fed("kept\n");
+    await_line(&publish, "accepted 2");
+    publish.kill();
+
+    let bus = site.open();
+    let browse = site.start("browse --queue q --count 0", "journal=j");
+    browse.finish().succeeded();
+    let sub = site.start("sub --queue q", "journal=j").ready();
+    let next = site.start(&format!("{words} --create"), "journal=j");
+    let next = next.finish();
+    assert_eq!(next.ended(0, "").text(), "acknowledged 2 earlier\n");
+    assert_eq!(bus.0.queue_status(DEFAULT_VPN, "new").unwrap().depth, 1);
+    drop(sub);
+}
+
+#[test]
 fn pub_ends_when_its_session_gives_up_although_input_is_open() {
     let mut site = Site::new();
     let bus = site.open();
@@ -223,6 +247,8 @@ fn what_cannot_be_written_stays_on_the_queue() {
         let (_, closed_pipe) = std::io::pipe().unwrap();
         sub(closed_pipe.into()).ended(141, "");
         sub(File::create("/dev/full").unwrap().into()).ended(1, "cannot write");
+        let read_only = File::open("/dev/null").unwrap();
+        sub(read_only.into()).ended(1, "cannot write");
         assert_eq!(depth(&bus), count as usize);
     }
 }
@@ -366,6 +392,15 @@ fn json_describes_each_delivery_and_can_be_published_again() {
 }
 
 #[test]
+fn direct_messages_to_a_queue_come_with_a_warning() {
+    let bus = Bus::with(config());
+    bus.run("pub --queue q", "a\n")
+        .ended(0, "warning: without --persistent");
+    let sub = bus.ready("sub --queue q --count 1");
+    assert_eq!(sub.finish().succeeded().text(), "a\n");
+}
+
+#[test]
 fn a_line_may_ask_to_go_direct() {
     let lines = "{\"delivery_mode\": \"direct\"}\n\n{}\n";
     let outcome = Bus::new().run("pub --json --topic t --persistent --outcomes", lines);
@@ -393,6 +428,20 @@ fn browse_ends_by_itself_and_leaves_every_message() {
             .text(),
         ""
     );
+}
+
+#[test]
+fn browse_leaves_a_long_queue_without_complaint() {
+    let bus = holding(numbered_lines(20_000));
+    // Deliveries race with the end of the command.
+    for _ in 0..10 {
+        let outcome = bus.run("browse --queue q --count 300", "");
+        assert!(outcome.succeeded().text() == numbered_lines(300));
+        let (_, closed_pipe) = std::io::pipe().unwrap();
+        let mut browse = bus.command("browse --queue q");
+        let outcome = Process::spawn(browse.stdout(closed_pipe)).finish();
+        outcome.succeeded();
+    }
 }
 
 #[test]

@@ -30,6 +30,7 @@ use crate::{input, json, options};
 /// unconfirmed is sent by the next.
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("to").args(["topic", "queue", "json"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("guaranteed").args(["persistent", "json"]).multiple(true)))]
 #[command(after_help = "\
 Examples:
   spinwire pub --topic quotes/eur --message 1.0842
@@ -45,7 +46,7 @@ pub(crate) struct Publish {
     #[arg(short, long, value_parser = options::topic, conflicts_with = "queue")]
     topic: Option<PreparedDestination>,
 
-    /// Send to this queue
+    /// Send to this queue. Without --persistent, a full queue drops messages and does not say so
     #[arg(short, long, value_parser = options::queue_name)]
     queue: Option<String>,
 
@@ -58,7 +59,7 @@ pub(crate) struct Publish {
     persistent: bool,
 
     /// Print what becomes of each guaranteed line: accepted, acknowledged, rejected or unconfirmed
-    #[arg(long, conflicts_with = "Payloads")]
+    #[arg(long, requires = "guaranteed", conflicts_with = "Payloads")]
     outcomes: bool,
 
     #[command(flatten)]
@@ -82,9 +83,14 @@ pub(crate) struct Publish {
 
 impl Publish {
     pub(crate) fn run(self) -> Result<()> {
-        let (mut session, receiver) = self.connection.open()?;
         if let Some(queue) = self.queue.as_deref().filter(|_| self.create) {
+            // A journal's messages leave as soon as its session connects, and need the queue.
+            let (mut session, _) = self.connection.open_without_journal()?;
             session.provision(queue)?;
+        }
+        let (session, receiver) = self.connection.open()?;
+        if self.queue.is_some() && !self.persistent && !self.json {
+            log::warn!("without --persistent, nothing confirms that the queue stores a message");
         }
         let (interrupt, run) = (Interrupt::catch()?, Arc::new(Run::new()));
         let outcomes = Outcomes::new(Arc::clone(&run), self.outcomes);
