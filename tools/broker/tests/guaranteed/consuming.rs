@@ -328,3 +328,16 @@ fn a_slow_client_gets_large_messages_a_few_at_a_time_beside_its_direct_ones() {
     let heard = rig.hear(flow.client);
     assert_eq!((heard.len(), heard[2].as_str()), (22, "t: direct"));
 }
+
+#[test]
+fn a_bind_that_claims_a_huge_id_does_not_lock_out_later_rebinds() {
+    let mut rig = Rig::new();
+    rig.fill(Q, &["a"]);
+    let mut last = u64::MAX / 4;
+    for _ in 0..3 {
+        let flow = rig.bind(after(last));
+        last = rig.take(flow)[0].id;
+        rig.crash();
+    }
+    assert!(last > u64::MAX / 4);
+}

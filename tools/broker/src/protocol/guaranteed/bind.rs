@@ -29,7 +29,7 @@ const MAX_DEPARTED: usize = 64;
 /// silence. So after this long, what it has not settled is delivered under new ids.
 const INHERITANCE_SECONDS: u64 = 30;
 
-/// A client cannot have received an id this high, and must not use up those that are left.
+/// A bind cannot move an endpoint's ids further than this, so it cannot use them up.
 const MAX_ID: u64 = u64::MAX / 4;
 
 /// How a flow ends.
@@ -71,16 +71,16 @@ impl BrokerCore {
         if request.replay_start.is_some() {
             return Err(refusal::NO_REPLAY);
         }
-        let received = request.last_id_received.unwrap_or(0);
-        if received > MAX_ID {
-            return Err(refusal::BAD_LAST_ID);
-        }
         self.client(id).check_room()?;
         let session = request.transacted_session_id;
         let session = (session.map(|session| self.find_session(id, session))).transpose()?;
         let (kind, _) = kind_and_name(request.endpoint);
         let topic = self.checked_topic(id, kind, request.topic)?;
         let number = self.endpoint_to_bind(id, request, topic)?;
+        let received = request.last_id_received.unwrap_or(0);
+        if received > MAX_ID.max(self.endpoints[number].next_id - 1) {
+            return Err(refusal::BAD_LAST_ID);
+        }
         // A client repeats a bind that is slow to be answered.
         let is_unanswered = |flow: &Flow| {
             (flow.connection, flow.tag) == (id, tag)
