@@ -1,6 +1,7 @@
 //! The stored messages, each kept once however many endpoints hold it.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -10,6 +11,9 @@ use spinwire_runtime::log::Position;
 
 /// How many bytes of buffers are kept for the next messages, when there is no log.
 const MAX_SPARE_BYTES: usize = 16 << 20;
+
+/// The list of ages is cleared of bodies that have gone once they outnumber the rest by this many.
+const STALE_SLACK: usize = 1_024;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BodyKey(u32);
@@ -69,6 +73,7 @@ pub(crate) struct Bodies {
     /// In the order of the log. Some have gone or moved since.
     by_age: VecDeque<(Position, BodyKey)>,
     cost: u64,
+    holders: usize,
     spare: Vec<Vec<u8>>,
     spare_bytes: usize,
 }
@@ -80,6 +85,12 @@ impl Bodies {
 
     pub(crate) fn cost(&self) -> u64 {
         self.cost
+    }
+
+    /// The memory that they take with their entries, when there is no log.
+    pub(super) fn memory(&self) -> u64 {
+        const ENTRY_COST: u64 = 64;
+        self.cost + ENTRY_COST * self.holders as u64
     }
 
     /// Adds the newest body, which stays at least until it is [unpinned](Self::unpin).
@@ -106,6 +117,12 @@ impl Bodies {
         if let Place::Log { position, .. } = self[key].place {
             self.by_age.push_back((position, key));
         }
+        // One old body would otherwise keep a trace of every later one.
+        if self.by_age.len() > 2 * self.table.len() + STALE_SLACK {
+            let mut by_age = mem::take(&mut self.by_age);
+            by_age.retain(|&old| self.at(old).is_some());
+            self.by_age = by_age;
+        }
     }
 
     pub(super) fn copy(&mut self, frame: &[u8]) -> Vec<u8> {
@@ -119,11 +136,13 @@ impl Bodies {
 
     pub(crate) fn hold(&mut self, key: BodyKey, holder: Holder) {
         self.table[key.0 as usize].holders.push(holder);
+        self.holders += 1;
     }
 
     pub(crate) fn release(&mut self, key: BodyKey, holder: Holder) {
         let holders = &mut self.table[key.0 as usize].holders;
         holders.retain(|other| *other != holder);
+        self.holders -= 1;
         self.remove_if_unused(key);
     }
 
@@ -168,5 +187,32 @@ impl Index<BodyKey> for Bodies {
 
     fn index(&self, key: BodyKey) -> &Body {
         &self.table[key.0 as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_body_keeps_no_trace_of_those_that_came_and_went() {
+        let mut bodies = Bodies::default();
+        for number in 0..10 * STALE_SLACK as u64 {
+            let label = Label {
+                number,
+                redelivered: false,
+                origin: None,
+            };
+            let place = Place::Log {
+                position: Position(number),
+                record_len: 1,
+            };
+            let key = bodies.insert(label, 1, place);
+            if number > 0 {
+                bodies.unpin(key);
+            }
+        }
+        assert!(bodies.by_age.len() < 2 * STALE_SLACK);
+        assert_eq!(bodies.oldest().unwrap().0, Position(0));
     }
 }

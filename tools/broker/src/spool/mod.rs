@@ -202,7 +202,7 @@ impl Spool {
     pub(crate) fn store(&mut self, label: Label, frame: &[u8]) -> Result<BodyKey, Unwritten> {
         let place = match self.append_body(&label, frame, Space::Ordinary)? {
             Some(place) => place,
-            None if self.bodies.cost() + frame.len() as u64 > self.memory_limit => {
+            None if self.bodies.memory() + frame.len() as u64 > self.memory_limit => {
                 return Err(Unwritten::Full);
             }
             None => Place::Memory(self.bodies.copy(frame)),
@@ -301,6 +301,10 @@ impl Spool {
     }
 }
 
+fn room_before_vital_space(log: &Log, reserve: u64) -> u64 {
+    (log.segment_of(log.end()).end.0 - log.end().0).saturating_sub(reserve / 4)
+}
+
 fn append(
     log: &mut Log,
     parts: &[&[u8]],
@@ -309,7 +313,7 @@ fn append(
 ) -> Result<Position, Unwritten> {
     let leaves_vital_space = |log: &Log| {
         let len: usize = parts.iter().map(|part| part.len()).sum();
-        log.end().0 + len as u64 + reserve / 4 <= log.segment_of(log.end()).end.0
+        len as u64 <= room_before_vital_space(log, reserve)
     };
     let outcome = log.append(parts).or_else(|error| match space {
         Space::Vital => log.append_reserved(parts),

@@ -8,7 +8,7 @@ use std::mem;
 use spinwire_runtime::log::Position;
 
 use super::record::Change;
-use super::{BodyKey, Space, Spool, Unwritten};
+use super::{BodyKey, Space, Spool, Unwritten, room_before_vital_space};
 
 /// Bodies are moved once the log is this many times their size. Gaps at the ends of segments can
 /// double a log that holds nothing else, and moving must not go on for ever.
@@ -99,7 +99,9 @@ impl Spool {
             return;
         };
         let limit = log.segment_of(log.start()).end;
-        if limit <= reclaim.checkpoint && self.bodies.cost_before(limit) <= self.reserve / 2 {
+        // Moving only some would free nothing, and leave consumers no room to free the rest.
+        let affordable = room_before_vital_space(log, self.reserve).min(self.reserve) * 2 / 3;
+        if limit <= reclaim.checkpoint && self.bodies.cost_before(limit) <= affordable {
             reclaim.moving = Some((limit, Space::Reserve));
         }
     }

@@ -137,3 +137,19 @@ fn after_a_failed_sync_nothing_is_acknowledged() {
         "{failure}"
     );
 }
+
+#[test]
+fn a_transacted_consumer_drains_a_full_disk_one_message_at_a_time() {
+    for len in (60..200).step_by(10) {
+        let mut rig = Rig::new();
+        rig.disk.set_capacity(4 * SEGMENT as u64 + 2_048);
+        let session = rig.session(None).unwrap();
+        let last = rig.fill(Q, &["x".repeat(len).as_str(); 250]);
+        assert!(last.starts_with("nack 250"), "{last}");
+        for (tag, taken) in (2..).zip(rig.take(session.flow).chunks(1)) {
+            assert_eq!(rig.commit(&session, tag, (0, taken)), OK, "{len}");
+            rig.wait(1);
+        }
+        assert_eq!(rig.depth("q"), (0, 0));
+    }
+}
