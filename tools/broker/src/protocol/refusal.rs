@@ -118,6 +118,10 @@ pub(super) const TRANSACTION_TOO_LARGE: Refusal = Response::new(
     503,
     "Transaction Failure: it publishes more than 10,000 messages or 256 MiB",
 );
+pub(super) const TRANSACTION_TOO_WIDE: Refusal = Response::new(
+    503,
+    "Transaction Failure: it puts more than 1,000,000 copies in endpoints",
+);
 pub(super) const PUBLISH_MISMATCH: Refusal = Response::new(
     503,
     "Message Publish Failure: the broker does not hold all that was published",

@@ -45,14 +45,16 @@ impl BrokerCore {
     /// If this call is late, the broker was not running, so the delay is not held against a client.
     #[inline]
     pub fn handle_timeout(&mut self, now: Nanos) {
-        if !self.stalled.is_empty() {
+        let any_stalled = !self.stalled.is_empty();
+        if any_stalled {
+            self.catch_up_with_disk();
             self.retry_stalled(now);
         }
         let due = self.timers.next_sweep.filter(|&due| now >= due);
         if let Some(due) = due {
             self.sweep(now, now - due);
         }
-        if due.is_some() || self.wants_turn() || self.awaits_worker() {
+        if due.is_some() || any_stalled || self.wants_turn() || self.awaits_worker() {
             self.take_turn();
         }
     }

@@ -2,6 +2,7 @@
 
 use spinwire_broker::protocol::{BrokerCore, Status};
 use spinwire_broker::{BrokerConfig, DEFAULT_VPN, QueueConfig, RejectOnDiscard};
+use spinwire_codec::SubscriptionAction::{Add, Remove};
 use spinwire_codec::assured::{Message, OpenPublisher};
 use spinwire_codec::{DeliveryMode, Text};
 
@@ -260,4 +261,47 @@ fn a_broker_in_memory_has_new_names_and_a_limit() {
     );
     assert_eq!(first.drain("q"), [large.as_str()]);
     assert_eq!(first.fill(Q, &[&large]), "ack 1");
+}
+
+#[test]
+fn a_publisher_waits_while_too_much_for_direct_subscribers_waits_for_a_sync() {
+    let mut rig = Rig::new();
+    let (mut publisher, subscriber) = (rig.publisher(), rig.client());
+    rig.send(subscriber, &subscribe("t"));
+    rig.publish(&mut publisher, Q, &["unsynced"]);
+    rig.publish(&mut publisher, "t", &["x".repeat(1 << 20).as_str(); 66]);
+    rig.turn();
+    assert_eq!(rig.core.status(publisher.flow.client), Status::Congested);
+    assert_eq!(rig.hear(publisher.flow.client).last().unwrap(), "ack 67");
+}
+
+#[test]
+fn the_memory_limit_counts_the_entries_in_each_queue() {
+    let config = BrokerConfig {
+        queues: (0..100).map(|n| queue(&format!("r{n}"), &["t"])).collect(),
+        memory_limit: 50_000,
+        ..BrokerConfig::default()
+    };
+    let mut rig = Rig::around(BrokerCore::new(config, 1).unwrap(), None);
+    assert!(rig.fill("t", &["x"; 20]).starts_with("nack 20 503"));
+    (0..100).for_each(|n| assert!(!rig.drain(&format!("r{n}")).is_empty()));
+    assert_eq!(rig.fill("t", &["x"; 5]), "ack 5");
+}
+
+#[test]
+fn an_exception_holds_in_whatever_order_queues_take_it_up() {
+    let names = ["a", "b", "c", "d"];
+    let mut rig = Rig::with(names.map(|name| queue(name, &["t/>"])));
+    let client = rig.client();
+    for (action, name) in [
+        (Add, "d"),
+        (Add, "a"),
+        (Add, "c"),
+        (Add, "b"),
+        (Remove, "c"),
+    ] {
+        assert_eq!(rig.change(client, action, name, "!t/x"), OK);
+    }
+    rig.fill("t/x", &["x"]);
+    assert_eq!(names.map(|name| rig.depth(name).0), [0, 0, 1, 0]);
 }

@@ -337,3 +337,32 @@ fn a_session_ends_when_it_is_closed_or_has_waited_an_hour() {
         assert_eq!(refusal, "400 Unknown Transacted Session Name");
     }
 }
+
+#[test]
+fn resuming_gives_a_client_no_more_sessions_than_opening() {
+    let mut rig = rig();
+    let (other, client) = (rig.session(None).unwrap(), rig.client());
+    for _ in 0..100 {
+        let open = Transaction::new(Operation::Open);
+        assert_eq!(rig.ask(client, Message::Transaction(open)), OK);
+    }
+    let resume = Transaction {
+        session_name: Some(Text::from(&other.name)),
+        ..Transaction::new(Operation::Resume)
+    };
+    let refusal = rig.ask(client, Message::Transaction(resume));
+    assert_eq!(refusal, "503 Max Transacted Sessions Exceeded");
+}
+
+#[test]
+fn a_commit_that_would_make_too_many_copies_fails() {
+    let others = (0..200).map(|n| queue(&format!("r{n}"), &["t"]));
+    let mut rig = Rig::with(others.chain([queue("q", &[])]).collect::<Vec<_>>());
+    let mut session = rig.session(None).unwrap();
+    rig.publish(&mut session.publisher, "t", &["x"; 5_001]);
+    let refusal = rig.commit(&session, 2, (5_001, &[]));
+    assert!(refusal.contains("1,000,000 copies"), "{refusal}");
+    rig.publish(&mut session.publisher, "t", &["y"]);
+    assert_eq!(rig.commit(&session, 3, (1, &[])), OK);
+    assert_eq!(rig.drain("r0"), ["y"]);
+}

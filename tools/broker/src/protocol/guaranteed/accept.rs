@@ -12,6 +12,9 @@ use crate::protocol::{BrokerCore, ConnectionId};
 use crate::spool::record::Reason;
 use crate::spool::{Space, Unwritten};
 
+/// While more than this waits for a sync on its way to direct subscribers, its publishers wait too.
+const MAX_DEMOTED_BYTES: usize = 64 << 20;
+
 /// The verdict on a message, unless it has to wait for the spool.
 type Verdict = Result<Result<(), Reason>, Busy>;
 
@@ -61,6 +64,10 @@ impl BrokerCore {
         header: &GuaranteedHeader,
     ) -> Verdict {
         let vpn = self.connections.session(id).vpn;
+        let is_demoted = self.has_subscribers(vpn, message.destination());
+        if is_demoted && self.agenda.demoted.len() > MAX_DEMOTED_BYTES {
+            return Err(Busy);
+        }
         let body = self.spool.take_number();
         let planned =
             Parcel::of(message).and_then(|parcel| self.plan(vpn, parcel, (0, body), true));
@@ -68,7 +75,7 @@ impl BrokerCore {
             self.drop_plan();
             return Ok(planned);
         }
-        let is_queued = self.has_plan();
+        let is_queued = self.plan_len() > 0;
         if is_queued {
             self.draft_progress(number, header.message_id);
             let label = self.label(id, body, header.redelivered);
@@ -77,7 +84,7 @@ impl BrokerCore {
             }
             self.publishers[number].recorded = Some(header.message_id);
         }
-        if self.has_subscribers(vpn, message.destination()) {
+        if is_demoted {
             self.demote(id, message);
         } else if !is_queued {
             self.counters.messages_unmatched.add(1);

@@ -11,6 +11,7 @@ use crate::spool::record::Kind;
 pub(crate) struct Directory {
     /// One table for each kind of endpoint.
     names: [BTreeMap<String, u64>; 2],
+    /// In both maps, each filter's endpoints are in order.
     subscriptions: FilterMap<Vec<u64>>,
     exceptions: FilterMap<Vec<u64>>,
 }
@@ -54,8 +55,11 @@ impl Directory {
             false => &mut self.subscriptions,
         };
         let mut endpoints = map.remove(filter).unwrap_or_default();
-        endpoints.retain(|&other| other != endpoint);
-        endpoints.extend(wanted.then_some(endpoint));
+        match (endpoints.binary_search(&endpoint), wanted) {
+            (Err(index), true) => endpoints.insert(index, endpoint),
+            (Ok(index), false) => drop(endpoints.remove(index)),
+            _ => {}
+        }
         if !endpoints.is_empty() {
             map.insert(filter, endpoints);
         }
@@ -67,7 +71,7 @@ impl Directory {
         found.sort_unstable();
         found.dedup();
         self.exceptions.for_each_match(topic, |endpoints| {
-            found.retain(|endpoint| !endpoints.contains(endpoint));
+            found.retain(|endpoint| endpoints.binary_search(endpoint).is_err());
         });
     }
 }

@@ -256,14 +256,19 @@ impl BrokerCore {
         self.endpoints.any_awaits_disk() || self.spool.awaits_worker()
     }
 
+    /// Takes in what has been synced, and frees the memory that was waiting for it.
+    pub(super) fn catch_up_with_disk(&mut self) {
+        self.spool.begin_turn();
+        self.release_demoted();
+    }
+
     #[inline(never)]
     pub(super) fn take_turn(&mut self) {
-        self.spool.begin_turn();
+        self.catch_up_with_disk();
         self.send_owed_acks();
         // The disk gets to work while the deliveries are made.
         self.spool.end_turn();
         self.release_responses();
-        self.release_demoted();
         self.endpoints.wake_those_awaiting_disk();
         while let Some(number) = self.endpoints.pop_awake() {
             self.deliver(number);

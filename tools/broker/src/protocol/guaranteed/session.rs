@@ -72,8 +72,12 @@ impl BrokerCore {
             publishers: List::default(),
         };
         let known = self.find_session(id, answer.session_id);
+        let is_at_limit = self.client(id).sessions.len() >= MAX_SESSIONS_PER_CLIENT;
         let outcome = match (request.operation, known) {
             _ if version < Version::V4 => Err(refusal::OLD_TRANSACTIONS),
+            (Operation::Open | Operation::Resume, _) if is_at_limit => {
+                Err(refusal::TOO_MANY_SESSIONS)
+            }
             (Operation::Open, _) => self.add_session(id).map(Some),
             (Operation::Resume, _) => self.reclaim_session(id, request.session_name).map(Some),
             (Operation::Close, Ok(number)) => {
@@ -106,9 +110,6 @@ impl BrokerCore {
     }
 
     fn add_session(&mut self, id: ConnectionId) -> Result<u64, Refusal> {
-        if self.client(id).sessions.len() >= MAX_SESSIONS_PER_CLIENT {
-            return Err(refusal::TOO_MANY_SESSIONS);
-        }
         let (number, session) = (
             self.spool.take_number(),
             TransactedSession::new(self.account(id)),

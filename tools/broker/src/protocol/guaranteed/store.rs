@@ -107,8 +107,8 @@ impl BrokerCore {
         Ok(())
     }
 
-    pub(super) fn has_plan(&self) -> bool {
-        !self.agenda.plan.entries.is_empty()
+    pub(super) fn plan_len(&self) -> usize {
+        self.agenda.plan.entries.len()
     }
 
     pub(super) fn drop_plan(&mut self) {
@@ -189,7 +189,7 @@ impl BrokerCore {
         let vpn = self.connections.session(id).vpn;
         let number = self.spool.take_number();
         let planned = Parcel::of(message).and_then(|it| self.plan(vpn, it, (0, number), false));
-        if !self.has_plan() {
+        if self.plan_len() == 0 {
             return Ok(planned.map(|()| false));
         }
         let label = self.label(id, number, false);

@@ -21,6 +21,9 @@ use crate::spool::{BodyKey, Space};
 const MAX_MESSAGES: usize = 10_000;
 const MAX_BYTES: usize = 256 << 20;
 
+/// The most entries that it may add to endpoints, which one record must hold.
+const MAX_ENTRIES: usize = 1_000_000;
+
 /// What a transaction has published so far.
 #[derive(Debug, Default)]
 pub(super) struct Staged {
@@ -153,6 +156,9 @@ impl BrokerCore {
         for (index, message) in staged.messages.iter().enumerate() {
             let body = self.spool.bodies[message.body].label.number;
             (self.plan(vpn, staged.parcel(message), (index, body), true)).map_err(refusal::of)?;
+            if self.plan_len() > MAX_ENTRIES {
+                return Err(refusal::TRANSACTION_TOO_WIDE);
+            }
         }
         let publisher = self.sessions[number].publisher;
         let progress = publisher.map(|publisher| (publisher, self.publishers[publisher].last));
