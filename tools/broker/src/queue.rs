@@ -4,6 +4,8 @@ use spinwire_codec::assured::{AccessType, Permission};
 
 use crate::DEFAULT_VPN;
 
+pub(crate) const DEFAULT_DEAD_MESSAGE_QUEUE: &str = "#DEAD_MSG_QUEUE";
+
 /// A durable queue. Change some settings with `QueueConfig { quota, ..QueueConfig::new("q") }`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueConfig {
@@ -17,7 +19,7 @@ pub struct QueueConfig {
     pub subscriptions: Vec<String>,
     /// How many bytes of messages it holds. Zero keeps just the newest. The default is 5,000 MiB.
     pub quota: u64,
-    /// The largest message body that it takes, in bytes. The default is 10,000,000.
+    /// The largest message body that it takes, up to 30,000,000 bytes. The default is 10,000,000.
     pub max_message_size: u32,
     /// Whether a message that it cannot take is refused.
     pub reject_on_discard: RejectOnDiscard,
@@ -47,7 +49,7 @@ impl QueueConfig {
             max_message_size: 10_000_000,
             reject_on_discard: RejectOnDiscard::WhenEnabled,
             max_redelivery: 0,
-            dead_message_queue: "#DEAD_MSG_QUEUE".into(),
+            dead_message_queue: DEFAULT_DEAD_MESSAGE_QUEUE.into(),
             owner: None,
             others_permission: Permission::Consume,
             max_flows: 1_000,

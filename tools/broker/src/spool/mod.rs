@@ -65,6 +65,8 @@ pub(crate) struct Spool {
     sync_requested: Position,
     /// Whether the disk has been found full since a message was last stored or space was released.
     full: bool,
+    /// The messages that have found no room since that was last logged.
+    pub(crate) turned_away: u64,
     /// The next record, which is written whole or not at all.
     pub(crate) draft: Draft,
     /// Changes that have happened in memory, and are written before any later record.
@@ -97,6 +99,7 @@ impl Spool {
             synced,
             sync_requested: synced,
             full: false,
+            turned_away: 0,
             overdue: VecDeque::new(),
             bodies: Bodies::default(),
             reclaim,
@@ -200,13 +203,16 @@ impl Spool {
 
     /// Writes the draft with a message at its end. The body is pinned.
     pub(crate) fn store(&mut self, label: Label, frame: &[u8]) -> Result<BodyKey, Unwritten> {
-        let place = match self.append_body(&label, frame, Space::Ordinary)? {
-            Some(place) => place,
+        let place = self.append_body(&label, frame, Space::Ordinary);
+        let place = place.and_then(|place| match place {
+            Some(place) => Ok(place),
             None if self.bodies.memory() + frame.len() as u64 > self.memory_limit => {
-                return Err(Unwritten::Full);
+                Err(Unwritten::Full)
             }
-            None => Place::Memory(self.bodies.copy(frame)),
-        };
+            None => Ok(Place::Memory(self.bodies.copy(frame))),
+        });
+        let place =
+            place.inspect_err(|&why| self.turned_away += u64::from(why == Unwritten::Full))?;
         self.full = false;
         Ok(self.bodies.insert(label, frame.len(), place))
     }

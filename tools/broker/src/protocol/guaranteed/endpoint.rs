@@ -11,6 +11,7 @@ use spinwire_codec::assured::Permission;
 use super::backlog::Backlog;
 use super::flow::Flow;
 use super::linger::Linger;
+use super::losses::Losses;
 use crate::protocol::BrokerCore;
 use crate::protocol::refusal::{self, Refusal};
 use crate::spool::Space;
@@ -45,6 +46,7 @@ pub(crate) struct Endpoint {
     pub(super) turn: usize,
     /// Flows that ended unasked, for their clients to carry on from, with the second of the end.
     pub(super) departed: VecDeque<(u64, Flow)>,
+    pub(super) losses: Losses,
     awake: bool,
     awaits_disk: bool,
 }
@@ -213,6 +215,7 @@ impl BrokerCore {
             browsers: Vec::new(),
             turn: 0,
             departed: VecDeque::new(),
+            losses: Losses::default(),
             awake: false,
             awaits_disk: false,
         };
@@ -237,7 +240,8 @@ impl BrokerCore {
         self.drop_messages(number);
         let kind = self.endpoints[number].definition.kind;
         self.end_flows(number, refusal::unknown_endpoint(kind));
-        let endpoint = self.endpoints.table.remove(&number).expect("it exists");
+        let mut endpoint = self.endpoints.table.remove(&number).expect("it exists");
+        endpoint.report_losses();
         self.endpoints.lingering.cancel(number);
         self.endpoints.temporary -= usize::from(endpoint.definition.temporary);
         self.endpoints.subscriptions -= endpoint.subscriptions.len();

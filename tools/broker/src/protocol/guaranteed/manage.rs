@@ -2,6 +2,7 @@
 
 use log::info;
 
+use super::MAX_GUARANTEED_SIZE;
 use super::definition::check_subscription;
 use crate::protocol::BrokerCore;
 use crate::protocol::refusal::{self, Refusal};
@@ -13,6 +14,12 @@ impl QueueConfig {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let definition = Definition::of_queue(self).checked();
         definition.map_err(|refusal| failure(&self.name, refusal))?;
+        if self.max_message_size > MAX_GUARANTEED_SIZE {
+            return Err(Error::Queue {
+                name: self.name.clone(),
+                cause: format!("the broker takes no message over {MAX_GUARANTEED_SIZE} bytes"),
+            });
+        }
         self.subscriptions.iter().try_for_each(|text| {
             let checked = check_subscription(text).map(drop);
             checked.map_err(|refusal| Error::Queue {

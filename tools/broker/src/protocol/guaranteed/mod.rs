@@ -15,6 +15,7 @@ mod endpoint;
 mod flow;
 mod held;
 mod linger;
+mod losses;
 mod manage;
 mod provision;
 mod publisher;
@@ -149,6 +150,7 @@ impl BrokerCore {
         self.spool.draft.clear();
         let connections: Vec<_> = self.connections.iter_mut().map(|(id, _)| id).collect();
         connections.into_iter().for_each(|id| self.log_out(id));
+        self.report_losses();
         self.record_offers(Space::Reserve);
         self.spool.end_turn();
     }
@@ -288,6 +290,7 @@ impl BrokerCore {
     /// Lets a second pass.
     pub(super) fn sweep_guaranteed(&mut self) {
         self.agenda.second += 1;
+        self.report_losses();
         self.expire_flows();
         self.expire_publishers();
         self.expire_sessions();

@@ -165,7 +165,9 @@ impl BrokerCore {
         self.spool.write(Space::Reserve)?;
         if let count @ 1.. = self.endpoints[endpoint].backlog.len() {
             let endpoint = &self.endpoints[endpoint];
-            warn!("the topic of {endpoint} has changed, which deletes its {count} messages");
+            warn!(
+                "the topic of {endpoint} has changed, which empties it; messages deleted: {count}"
+            );
         }
         self.drop_messages(endpoint);
         for &(filter, author) in changes.iter().flatten() {

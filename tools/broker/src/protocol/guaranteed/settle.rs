@@ -103,6 +103,7 @@ impl BrokerCore {
             self.enqueue(queue, body);
             self.drop_entry(number, sequence);
         } else {
+            self.endpoints[number].losses.dead += 1;
             self.remove_message(number, sequence);
         }
         self.counters.messages_dead.add(1);

@@ -84,8 +84,10 @@ impl BrokerCore {
             } else if !definition.enabled {
                 (Reason::Shutdown, RejectOnDiscard::WhenEnabled)
             } else if parcel.body_len > definition.max_message_size as usize {
+                endpoint.losses.too_large += 1;
                 (Reason::TooLarge, RejectOnDiscard::WhenEnabled)
             } else if definition.quota > 0 && bytes > definition.quota {
+                endpoint.losses.over_quota += 1;
                 (Reason::OverQuota, RejectOnDiscard::WhenEnabled)
             } else {
                 self.spool.draft.push(&Change::Entry {

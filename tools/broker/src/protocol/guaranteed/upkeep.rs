@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use log::info;
+use log::{info, warn};
 use spinwire_codec::assured::Operation;
 use spinwire_runtime::log::Worker;
 
@@ -14,6 +14,7 @@ use super::session::{self, TransactedSession};
 use crate::Error;
 use crate::protocol::BrokerCore;
 use crate::protocol::refusal::Refusal;
+use crate::queue::DEFAULT_DEAD_MESSAGE_QUEUE;
 use crate::spool::record::Change;
 use crate::spool::recovery::{EndpointFacts, Facts};
 use crate::spool::{Mark, Space, Unwritten};
@@ -137,7 +138,14 @@ impl BrokerCore {
 
     pub(crate) fn create_configured_queues(&mut self) -> Result<(), Error> {
         let queues = self.config.queues.clone();
-        queues.iter().try_for_each(|queue| self.create_queue(queue))
+        (queues.iter()).try_for_each(|queue| self.create_queue(queue))?;
+        for queue in &queues {
+            let (name, dead) = (&queue.name, &queue.dead_message_queue);
+            if dead != DEFAULT_DEAD_MESSAGE_QUEUE && self.queue_status(&queue.vpn, dead).is_none() {
+                warn!("the dead message queue {dead:?} of queue {name:?} does not exist");
+            }
+        }
+        Ok(())
     }
 
     /// Records what each endpoint with no consumer has delivered, so that a start flags no more.
