@@ -13,6 +13,7 @@ use crate::world::{Party, World};
 
 /// Longer than any chain of time-outs here, such as that which ends an abandoned temporary queue.
 const PATIENCE: Duration = Duration::from_secs(90);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(2);
 /// What an empty spool may take, and the size to which a small segment grows for a large message.
 const IDLE_SEGMENTS: u64 = 5;
 const LARGEST_SEGMENT: usize = 5 << 10;
@@ -27,6 +28,7 @@ impl World {
             self.drain_full_spool();
         }
         self.run_until(Self::obstacle_to_rest);
+        self.let_retries_happen();
         while self.flows().next().is_some() {
             self.probe_and_retire();
         }
@@ -72,6 +74,15 @@ impl World {
         });
         Happening::FullSpoolDrained.count();
         self.broker.make_room();
+    }
+
+    /// A transacted session that was dropped still sees its commit through, and nobody can ask it.
+    fn let_retries_happen(&mut self) {
+        let until = self.stage.now + LONGEST_BACK_OFF;
+        self.run_until(|world| match world.stage.now < until {
+            true => Some("retries".into()),
+            false => world.obstacle_to_rest(),
+        });
     }
 
     fn flows(&self) -> impl Iterator<Item = (&Flow, &Binding)> {
