@@ -253,7 +253,7 @@ impl<H: Handler + Clone + Send + 'static> Client<H> {
             message: Outgoing<'_>,
             timeout: Duration
         ) -> Result<OwnedMessage, Error>;
-        start_guaranteed_request(
+        start_request_guaranteed(
             replies: &Flow,
             to: impl ToDestination,
             message: Outgoing<'_>,
@@ -274,7 +274,7 @@ impl<H: Handler + Clone + Send + 'static> Client<H> {
         unsubscribe_queue(queue: &str, filter: &str) -> Result<(), Error>;
         unsubscribe_topic_endpoint(name: &str) -> Result<(), Error>;
         open_transacted() -> Result<TransactedSession, Error>;
-        start_transacted() -> Result<TransactedSession, Error>;
+        start_open_transacted() -> Result<TransactedSession, Error>;
         disconnect() -> Result<CloseReport, Error>;
         reconnect() -> Result<(), Error>;
         state() -> State;

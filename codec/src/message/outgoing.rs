@@ -199,10 +199,14 @@ impl<'a> Outgoing<'a> {
         self
     }
 
-    /// Has a guaranteed message sent as non-persistent instead of persistent.
+    /// Whether a guaranteed message is persistent, as it is otherwise, or non-persistent.
     #[inline]
-    pub fn non_persistent(mut self) -> Self {
-        self.delivery_mode = DeliveryMode::NonPersistent;
+    pub fn persistent(mut self, persistent: bool) -> Self {
+        self.delivery_mode = if persistent {
+            DeliveryMode::Persistent
+        } else {
+            DeliveryMode::NonPersistent
+        };
         self
     }
 

@@ -162,7 +162,8 @@ pub(crate) fn check_filter(filter: &str) -> Result<(), Error> {
 /// What a [flow's own handler](crate::Session::bind_with) fails with.
 pub type HandlerError = Box<dyn std::error::Error>;
 
-/// Why a message was not accepted for sending. Nothing of it was sent.
+/// Why a message was not accepted for sending. Nothing of it was sent, but for the one case
+/// under [`JournalFailed`](Self::JournalFailed).
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SendError {
@@ -233,7 +234,8 @@ pub enum RequestError {
     /// One came when the dispatch ring and the overflow budget were both full.
     #[error("the reply was dropped because the receiver is too far behind")]
     Dropped,
-    /// The broker rejected a guaranteed request. An [event](crate::Event::Rejected) says why.
+    /// The broker rejected a guaranteed request that no call waits for. An
+    /// [event](crate::Event::Rejected) says why.
     #[error("the broker rejected the request")]
     Rejected,
 }
@@ -259,7 +261,7 @@ pub enum CommitError {
     RolledBack(Error),
     /// The same, because the application asked for a rollback.
     #[error("the transaction was rolled back as asked")]
-    Abandoned,
+    RolledBackAsAsked,
     /// All of it took effect or none, and the broker can no longer say which. What it received comes
     /// again in the second case.
     #[error("the transaction may or may not have been committed: {0}")]
@@ -276,12 +278,22 @@ pub struct StaleReceipt;
 
 /// A refusal in the broker's own terms. Many share a code, so the text carries the meaning.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
-#[error("{code} {}", text.escape_debug())]
 pub struct BrokerError {
     /// The status code, such as 403.
     pub code: u32,
     /// The broker's words, such as `Message VPN Not Allowed`.
     pub text: String,
+}
+
+/// The text comes from a peer, so what could act on a terminal or forge a line is escaped.
+impl fmt::Display for BrokerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ", self.code)?;
+        self.text.chars().try_for_each(|c| match c {
+            '\'' | '"' => write!(f, "{c}"),
+            _ => write!(f, "{}", c.escape_debug()),
+        })
+    }
 }
 
 impl BrokerError {

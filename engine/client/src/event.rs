@@ -144,6 +144,13 @@ pub enum DropReason {
     Undecodable(DecodeError),
 }
 
+impl State {
+    /// Whether it has stopped trying, so that waiting for the broker is of no use.
+    pub(crate) fn has_stopped(self) -> bool {
+        matches!(self, Self::Down | Self::Closed)
+    }
+}
+
 impl fmt::Display for Event<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let in_doubt = |f: &mut fmt::Formatter<'_>, count| match count {

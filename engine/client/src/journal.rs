@@ -212,10 +212,16 @@ impl Journal {
         }
     }
 
-    /// Syncs and unlocks. The close report speaks for the outcomes that no handler has had.
-    pub(crate) fn close(&self) {
+    /// Syncs and unlocks. If the application gets a close report, that speaks for the outcomes which
+    /// no handler has had.
+    pub(crate) fn close(&self, is_reported: bool) {
+        let done = if is_reported {
+            self.concluded.load(Acquire)
+        } else {
+            self.done()
+        };
         let mut writer = self.lock();
-        self.record_done(&mut writer, self.concluded.load(Acquire));
+        self.record_done(&mut writer, done);
         writer.worker.take().into_iter().for_each(Worker::finish);
         writer.thread = None;
         writer.log = None;

@@ -118,7 +118,7 @@ impl<'a> From<&'a Publication> for Outgoing<'a> {
     fn from(publication: &'a Publication) -> Self {
         let message = Self::text(publication.text.as_str());
         match publication.delivery_mode {
-            DeliveryMode::NonPersistent => message.non_persistent(),
+            DeliveryMode::NonPersistent => message.persistent(false),
             _ => message,
         }
     }

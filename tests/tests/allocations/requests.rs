@@ -174,7 +174,7 @@ fn many_guaranteed(setup: Setup<'_>) -> u64 {
     with_replier(setup, |client| {
         let replies = client.bind(Endpoint::temporary_queue()).unwrap();
         let start = |client: &mut Client<Echo>, request: Outgoing<'_>| {
-            client.start_guaranteed_request(&replies, QUEUED_ECHO, request, PATIENCE)
+            client.start_request_guaranteed(&replies, QUEUED_ECHO, request, PATIENCE)
         };
         many(setup, client, |tally| &tally.replies, start)
     })

@@ -227,7 +227,7 @@ impl Rig {
 
     /// Takes all that is waiting into the transaction, and returns the ids.
     pub(crate) fn take_all(&mut self, transacted: &mut TransactedSession) -> Vec<u64> {
-        self.keep(std::iter::from_fn(|| transacted.try_receive()).collect())
+        self.keep(std::iter::from_fn(|| transacted.try_receive().ok()?).collect())
     }
 
     fn keep(&mut self, messages: Vec<OwnedMessage>) -> Vec<u64> {

@@ -281,7 +281,7 @@ fn a_flow_is_refused_by_another_session() {
     let [mut owner, mut other] = Mode::MAIN.map(|mode| rig.connect(mode, ""));
     let flow = owner.bind(QUEUE).unwrap();
     assert_eq!(other.unbind(&flow), Err(SendError::OtherSession.into()));
-    let sent = other.start_guaranteed_request(&flow, to_queue(), "".into(), PATIENCE);
+    let sent = other.start_request_guaranteed(&flow, to_queue(), "".into(), PATIENCE);
     assert_eq!(
         (sent, flow.state()),
         (Err(SendError::OtherSession), FlowState::Active)

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use spinwire::{
     AckMode, CommitError, Context, Destination, Error, Event, FlowConfig, FlowState, Handler,
-    HandlerError, Message, PublishError, RequestError, SendError, Settlement, State,
+    HandlerError, Message, PublishError, SendError, Settlement, State,
 };
 use spinwire_broker::QueueConfig;
 use spinwire_tests::{Client, Mode, PATIENCE, assert_matches, eventually, number_of, together};
@@ -124,7 +124,7 @@ fn an_outcome_whose_handler_panics_is_not_given_again() {
 fn calls_that_wait(message: &Message<'_>, context: &mut Context<'_>) -> Vec<Result<(), Error>> {
     let flow = message.flow().unwrap();
     context.publish_guaranteed("a", "", 0).unwrap();
-    let mut transacted = context.start_transacted().unwrap();
+    let mut transacted = context.start_open_transacted().unwrap();
     transacted.publish(context, "a", "").unwrap();
     let commit = transacted.commit(context).map_err(|error| match error {
         CommitError::Pending(error) => error,
@@ -134,7 +134,7 @@ fn calls_that_wait(message: &Message<'_>, context: &mut Context<'_>) -> Vec<Resu
     vec![
         commit,
         request.map(drop).or_else(|error| match error {
-            Error::Request(RequestError::Rejected) => Ok(()),
+            Error::Publish(PublishError::Rejected(_)) => Ok(()),
             other => Err(other),
         }),
         context.await_outcomes(PATIENCE),

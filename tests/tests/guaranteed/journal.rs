@@ -260,7 +260,7 @@ fn a_refused_send_and_a_transaction_are_not_journalled() {
     let (rig, journal) = (Rig::new(), Journal::new());
     let mut accepted = 0;
     journal.strand(&rig, Mode::Inline, "guaranteed_ring_size=1k", |client| {
-        let mut transacted = client.start_transacted().unwrap();
+        let mut transacted = client.start_open_transacted().unwrap();
         client
             .publish_in(&mut transacted, to_queue(), "uncommitted".into())
             .unwrap();
@@ -352,7 +352,7 @@ fn format_version_1_is_written_as_the_fixture_has_it() {
         .publish_guaranteed(to_queue(), Outgoing::bytes(&second), 0x0102_0304_0506_0708)
         .unwrap();
     client
-        .publish_guaranteed(to_queue(), Outgoing::bytes(&third).non_persistent(), 3)
+        .publish_guaranteed(to_queue(), Outgoing::bytes(&third).persistent(false), 3)
         .unwrap();
     // A reply has no token.
     client

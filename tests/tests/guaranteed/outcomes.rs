@@ -93,7 +93,7 @@ fn a_message_is_persistent_unless_it_says_otherwise() {
     }]);
     let (mut client, message) = (rig.connect(Mode::Inline, ""), Outgoing::text("buy"));
     client.subscribe("data").unwrap();
-    for message in [message, message.non_persistent()] {
+    for message in [message, message.persistent(false)] {
         client.publish_confirmed("data", message, PATIENCE).unwrap();
         let own = client.message();
         assert_eq!(own.message().delivery_mode(), DeliveryMode::Direct);

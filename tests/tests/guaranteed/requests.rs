@@ -5,8 +5,8 @@ use std::iter;
 use std::ops::Range;
 
 use spinwire::{
-    DeliveryMode, Destination, Endpoint, Error, Event, Flow, Outgoing, RequestError, RequestId,
-    SendError,
+    DeliveryMode, Destination, Endpoint, Error, Event, Flow, Outgoing, PublishError, RequestError,
+    RequestId, SendError,
 };
 use spinwire_tests::{
     Client, Mode, PATIENCE, Seen, assert_matches, eventually, numbered, together,
@@ -34,7 +34,7 @@ fn requester(rig: &Rig, mode: Mode) -> (Client, Flow) {
 fn start_requests(client: &mut Client, replies: &Flow, count: u64) -> Vec<RequestId> {
     let start = |number| {
         let payload = numbered(number, 8);
-        client.start_guaranteed_request(replies, to_queue(), Outgoing::bytes(&payload), PATIENCE)
+        client.start_request_guaranteed(replies, to_queue(), Outgoing::bytes(&payload), PATIENCE)
     };
     (0..count).map(start).collect::<Result<_, _>>().unwrap()
 }
@@ -97,9 +97,8 @@ fn a_rejected_request_ends_at_once() {
     Rig::each(|rig, mode| {
         let ((mut client, replies), missing) = (requester(&rig, mode), Destination::queue(MISSING));
         let reply = client.request_guaranteed(&replies, missing, "".into(), PATIENCE);
-        assert_eq!(reply.unwrap_err(), Error::Request(RequestError::Rejected));
-        assert_matches!(client.event(), Event::Rejected { .. });
-        let id = client.start_guaranteed_request(&replies, missing, "".into(), PATIENCE);
+        assert_matches!(reply, Err(Error::Publish(PublishError::Rejected(why))) if why.code == 400);
+        let id = client.start_request_guaranteed(&replies, missing, "".into(), PATIENCE);
         assert_matches!(client.outcome(), (it, Err(RequestError::Rejected)) if Ok(it) == id);
         assert_matches!(client.event(), Event::Rejected { .. });
     });
@@ -116,7 +115,7 @@ fn replies_need_a_live_flow_on_a_queue_outside_any_transaction() {
     let mut transacted = client.open_transacted().unwrap();
     let in_transaction = client.bind_in(&mut transacted, QUEUE).unwrap();
     for flow in [unbound, on_topic, in_transaction] {
-        let sent = client.start_guaranteed_request(&flow, "b", "".into(), PATIENCE);
+        let sent = client.start_request_guaranteed(&flow, "b", "".into(), PATIENCE);
         assert_eq!(sent, Err(SendError::UnusableReplyFlow));
     }
 }

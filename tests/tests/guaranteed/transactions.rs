@@ -126,7 +126,7 @@ fn a_rollback_drops_what_was_published_and_brings_back_what_was_received() {
             verdict = mover.transacted.poll_verdict();
             verdict.is_some()
         });
-        assert_eq!(verdict, Some(Err(CommitError::Abandoned)));
+        assert_eq!(verdict, Some(Err(CommitError::RolledBackAsAsked)));
         mover.finish(0..10);
     });
 }
@@ -274,7 +274,8 @@ fn its_flows_take_turns() {
             .bind_in(&mut mover.transacted, "other")
             .unwrap();
         mover.client.round_trip();
-        let numbers = iter::from_fn(|| mover.transacted.try_receive()).map(|it| number(&it));
+        let numbers =
+            iter::from_fn(|| mover.transacted.try_receive().unwrap()).map(|it| number(&it));
         assert!(numbers.eq((0..20).map(|turn| turn / 2)));
         assert_eq!(mover.commit(), Ok(()));
         assert_eq!(
@@ -379,7 +380,7 @@ fn a_commit_stays_pending_until_the_broker_answers() {
             assert_eq!(mover.publish(FILLS, b""), Err(ending));
             assert_eq!(mover.rollback(), Err(ending.into()));
             assert_eq!(mover.receive(PATIENCE).unwrap_err(), ending.into());
-            assert!(mover.transacted.try_receive().is_none());
+            assert_eq!(mover.transacted.try_receive().unwrap_err(), ending.into());
             mover.client.disconnect().unwrap();
             assert_eq!(
                 mover.commit(),

@@ -257,6 +257,7 @@ impl Config {
     pub fn without_journal(self) -> Self {
         Self {
             journal: None,
+            journal_sync: JournalSync::Background,
             ..self
         }
     }

@@ -16,9 +16,6 @@ use crate::outcomes::Report;
 use crate::shared::Shared;
 use crate::{DropReason, Error, Event, Message, PublishError, RequestError, RequestId};
 
-/// For each [`Quota`]. Bounds the memory of a session whose receiver is never polled.
-const MAX_QUEUED_EVENTS: usize = 1024;
-
 pub(crate) struct DispatchQueue {
     shared: Arc<Shared>,
     ring: Producer,
@@ -203,11 +200,14 @@ impl DispatchQueue {
             Event::Rejected { .. } | Event::Dropping(_) | Event::SubscriptionFailed { .. } => {
                 Quota::Traffic
             }
+            Event::FlowActive(_) | Event::FlowStandby(_) | Event::FlowInterrupted { .. } => {
+                Quota::Flows
+            }
             _ => Quota::Connection,
         };
         self.log(&event);
         let waiting = &self.shared.side_queue.events[quota as usize];
-        if waiting.load(Relaxed) >= MAX_QUEUED_EVENTS {
+        if waiting.load(Relaxed) >= quota.limit() {
             return self.shared.counters.events_dropped.add(1);
         }
         waiting.fetch_add(1, Relaxed);

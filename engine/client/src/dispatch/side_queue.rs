@@ -6,6 +6,7 @@ use crossbeam_queue::SegQueue;
 use spinwire_runtime::Spill;
 
 use super::{FlowHandler, Route};
+use crate::flow::MAX_FLOWS;
 use crate::{Event, Flow};
 
 /// Something rare, or something that the ring has no room for.
@@ -24,6 +25,17 @@ pub(crate) enum Notice {
 pub(crate) enum Quota {
     Traffic,
     Connection,
+    Flows,
+}
+
+impl Quota {
+    /// Bounds the memory of a session whose receiver is never polled.
+    pub(super) fn limit(self) -> usize {
+        match self {
+            Self::Traffic | Self::Connection => 1024,
+            Self::Flows => 2 * MAX_FLOWS,
+        }
+    }
 }
 
 /// A notice, and how many ring records come before it. That merges the two into one order.
@@ -36,7 +48,7 @@ pub(super) struct Placed {
 pub(crate) struct SideQueue {
     pub(super) notices: SegQueue<Placed>,
     /// The events among the notices, by [`Quota`].
-    pub(super) events: [AtomicUsize; 2],
+    pub(super) events: [AtomicUsize; 3],
     /// Reading is paused, so the receiver must wake the reactor when it makes room.
     pub(super) paused: AtomicBool,
     /// The same, because flows' windows are shut until overflowing messages have been handled.

@@ -14,7 +14,7 @@ use crate::outcomes::{Entry, Reporting};
 use crate::protocol::Protocol;
 use crate::session::largest_record;
 use crate::shared::Shared;
-use crate::{Config, Error, Event};
+use crate::{Config, Error};
 
 /// The application's ends of the rings that carry its messages.
 #[derive(Clone, Debug)]
@@ -42,11 +42,8 @@ pub(crate) fn assemble(
     let shared = Shared::new(config, reactor, waker, journal);
     let (direct, send_ring) = ring::many_to_one(shared.config.send_ring_size);
     let (guaranteed, kept) = restore(&recovered, &shared);
-    let (mut queue, inbox) = DispatchQueue::new(&shared);
+    let (queue, inbox) = DispatchQueue::new(&shared);
     let count = recovered.len() as u64;
-    if count > 0 {
-        queue.emit(Event::Republishing { count });
-    }
     let protocol = Protocol::new(
         shared,
         send_ring,

@@ -21,7 +21,7 @@ use crate::dispatch::{Dispatch, Enqueue};
 use crate::message::Timestamp;
 use crate::protocol::{LinkRequest, Protocol, Stop};
 use crate::shared::Shared;
-use crate::{Cause, Config, DropReason, Error, Event};
+use crate::{Cause, Config, ConfigError, DropReason, Error, Event, JournalSync};
 
 /// How long time-outs wait for the session to read what has already arrived, which may be the very
 /// answer. Only a flood that never lets up makes them wait this long.
@@ -50,6 +50,10 @@ impl Driver {
         waker: Waker,
     ) -> Result<(Self, Ends), Error> {
         config.validate()?;
+        if config.journal.is_none() && config.journal_sync == JournalSync::Always {
+            let (key, reason) = ("journal_sync", "there is no journal to sync".into());
+            return Err(ConfigError::Value { key, reason }.into());
+        }
         let folder = config.journal.as_ref().map(Folder::open).transpose();
         let storage = folder
             .map_err(Error::from_journal)?

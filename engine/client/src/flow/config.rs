@@ -15,7 +15,7 @@ const MAX_UNSETTLED: u32 = 1 << 16;
 /// In every mode but the first, a handler that panics settles its message as failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AckMode {
-    /// Just before the handler is called. A crash can then lose the message.
+    /// As it is handed to the handler, whatever that does. A crash can then lose the message.
     OnReceipt,
     /// Once the handler has returned, unless it [settled](crate::Message::settle) the message itself.
     #[default]

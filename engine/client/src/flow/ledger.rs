@@ -14,16 +14,23 @@ use crossbeam_queue::ArrayQueue;
 
 const VERDICT_BITS: u32 = 3;
 const FREE: u64 = 0;
+/// The verdicts, each stored as its place here plus one.
+const VERDICTS: [Verdict; 4] = [
+    Some(Settlement::Accepted),
+    Some(Settlement::Failed),
+    Some(Settlement::Rejected),
+    None,
+];
 
 /// What the application makes of a guaranteed message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settlement {
     /// Done with: the broker removes it.
-    Accepted = 1,
+    Accepted,
     /// Not done: the broker delivers it again, up to the endpoint's limit.
-    Failed = 2,
+    Failed,
     /// Never to be done: the broker moves it to the dead message queue, or else drops it.
-    Rejected = 3,
+    Rejected,
 }
 
 /// A [`Settlement`], or `None` for a message that is done with here and left alone at the broker.
@@ -76,7 +83,8 @@ impl Ledger {
     /// Returns false if the receipt is stale.
     #[inline]
     pub(super) fn settle(&self, receipt: Receipt, verdict: Verdict) -> bool {
-        let settled = receipt.held() | verdict.map_or(4, |settlement| settlement as u64);
+        let settled = receipt.held()
+            | (verdict.map_or(VERDICTS.len() - 1, |settlement| settlement as usize) as u64 + 1);
         let slot = &self.slots[receipt.slot as usize];
         // Relaxed: the queue orders this before the reactor's look.
         let won = (slot.compare_exchange(receipt.held(), settled, Relaxed, Relaxed)).is_ok();
@@ -99,12 +107,7 @@ impl Ledger {
         // Popping an empty queue costs a fence.
         let slot = (!self.settled.is_empty()).then(|| self.settled.pop())??;
         let word = &self.slots[slot as usize];
-        let verdict = match word.load(Relaxed) % (1 << VERDICT_BITS) {
-            1 => Some(Settlement::Accepted),
-            2 => Some(Settlement::Failed),
-            3 => Some(Settlement::Rejected),
-            _ => None,
-        };
+        let verdict = VERDICTS[(word.load(Relaxed) % (1 << VERDICT_BITS)) as usize - 1];
         word.store(FREE, Relaxed);
         Some((slot, verdict))
     }

@@ -25,6 +25,7 @@ use crate::{Error, StaleReceipt};
 
 /// Where a flow stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FlowState {
     /// Not bound yet, or on its way back after a passing failure.
     Binding,
@@ -39,6 +40,12 @@ pub enum FlowState {
     Down(Error),
     /// Unbound, or closed with its session.
     Closed,
+}
+
+impl FlowState {
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self, Self::Down(_) | Self::Closed)
+    }
 }
 
 /// A consumer's binding to an endpoint, made by [`bind`](crate::Session::bind). It comes back after
@@ -59,6 +66,8 @@ struct Inner {
     is_running: AtomicBool,
     max_unsettled: AtomicU32,
     wants_ack: AtomicBool,
+    /// Whether a request has named it for its reply.
+    takes_replies: AtomicBool,
     /// Whether a message has found no handler, and whether the reactor has still to report that.
     lacks_handler: AtomicBool,
     found_no_handler: AtomicBool,
@@ -100,6 +109,7 @@ impl Flow {
             is_running: AtomicBool::new(!config.starts_stopped),
             max_unsettled: AtomicU32::new(u32::MAX),
             wants_ack: AtomicBool::new(false),
+            takes_replies: AtomicBool::new(false),
             lacks_handler: AtomicBool::new(false),
             found_no_handler: AtomicBool::new(false),
             index: AtomicUsize::new(0),
@@ -138,8 +148,9 @@ impl Flow {
         self.call_reactor();
     }
 
-    /// Asks for messages again.
+    /// Asks for messages again. One that made the flow stop itself comes only after a rebind.
     pub fn start(&self) {
+        self.0.lacks_handler.store(false, Relaxed);
         self.0.is_running.store(true, SeqCst);
         self.call_reactor();
     }
@@ -227,6 +238,11 @@ impl Flow {
     }
 
     #[inline]
+    pub(crate) fn is_transacted(&self) -> bool {
+        self.0.waiting.is_some()
+    }
+
+    #[inline]
     pub(crate) fn waiting(&self) -> Option<&ArrayQueue<Waiting>> {
         self.0.waiting.as_ref()
     }
@@ -255,9 +271,14 @@ impl Flow {
     /// Where to send a message for this flow, if it is bound to a queue.
     pub(crate) fn reply_address(&self) -> Option<PreparedDestination> {
         let status = self.status();
-        let has_ended = matches!(status.state, FlowState::Down(_) | FlowState::Closed);
-        let is_usable = self.config().endpoint.is_queue() && self.waiting().is_none() && !has_ended;
+        let has_ended = status.state.has_ended();
+        let is_usable = self.config().endpoint.is_queue() && !self.is_transacted() && !has_ended;
+        self.0.takes_replies.fetch_or(is_usable, Relaxed);
         is_usable.then(|| PreparedDestination::queue(&status.name).ok())?
+    }
+
+    pub(crate) fn takes_replies(&self) -> bool {
+        self.0.takes_replies.load(Relaxed)
     }
 
     fn status(&self) -> MutexGuard<'_, Status> {

@@ -106,6 +106,7 @@ impl Protocol {
             };
             // Replies come to the inbox, whose first byte (`#` on known brokers) few topics share.
             let outcome = if message.topic().as_bytes().first() == Some(&self.inbox_initial) {
+                hint::cold_path();
                 self.deliver_possible_reply(frame.as_bytes(), received_at, wire, dispatch)
             } else {
                 Some(dispatch.dispatch(Delivery::Message(message), self.ports(wire)))

@@ -126,7 +126,7 @@ impl Protocol {
         self.report.unsent += self.outbound.direct.discard() + self.discard_send_ring();
         self.report_kept_messages();
         if leaving.for_good && !self.finished {
-            self.end_guaranteed();
+            self.end_guaranteed(!leaving.answers.is_empty());
         }
         let report = mem::take(&mut self.report);
         if !report.is_clean() {

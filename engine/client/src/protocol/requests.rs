@@ -8,7 +8,7 @@ use super::copies::Copies;
 use super::{RequestId, Started};
 use crate::dispatch::{DispatchQueue, Outcome};
 use crate::shared::Shared;
-use crate::{Message, OwnedMessage, RequestError};
+use crate::{Message, OwnedMessage, PublishError, RequestError};
 
 /// Time-outs are found by scanning the table, and this bounds how often.
 const SCAN_INTERVAL: Duration = Duration::from_millis(1);
@@ -98,17 +98,26 @@ impl Requests {
         self.earliest = earliest.max(now + SCAN_INTERVAL);
     }
 
-    pub(super) fn fail_one(
+    /// The broker has rejected the request's message. Returns whether its caller has been told why.
+    pub(super) fn reject(
         &mut self,
         id: RequestId,
-        error: RequestError,
+        why: &PublishError,
         shared: &Shared,
         queue: &mut DispatchQueue,
-    ) {
+    ) -> bool {
         self.adopt_started(shared);
-        if self.is_blocking(id).is_some() {
-            self.fail(id.slot(), error, shared, queue);
+        let is_blocking = self.is_blocking(id);
+        match is_blocking {
+            Some(true) => {
+                self.remove(id.slot());
+                shared.requests.post(id, Err(why.clone().into()));
+                shared.reply_bell.ring();
+            }
+            Some(false) => self.fail(id.slot(), RequestError::Rejected, shared, queue),
+            None => {}
         }
+        is_blocking == Some(true)
     }
 
     pub(super) fn fail_all(

@@ -10,11 +10,11 @@ use super::keep::{Keeping, keep};
 use super::publish::{Patience, needs_stamps, stamps};
 use super::{Mode, Session, ToDestination};
 use crate::outcomes::Reporting;
-use crate::{Error, SendError, State};
+use crate::{Error, SendError};
 
 impl<M: Mode> Session<M> {
     /// Sends a guaranteed message, waiting up to `send_timeout` for room. It is persistent unless it
-    /// says [otherwise](Outgoing::non_persistent).
+    /// says [otherwise](Outgoing::persistent).
     ///
     /// Success means that the session has accepted the message, and will send it until the broker
     /// answers for it, through any number of outages. Its one outcome then goes to
@@ -96,7 +96,7 @@ impl<M: Mode> Session<M> {
         if !is_reached() && !self.mode.may_wait(shared) {
             return Err(Error::WouldDeadlock);
         }
-        let is_over = |_: &M| is_reached() || matches!(shared.state(), State::Down | State::Closed);
+        let is_over = |_: &M| is_reached() || shared.state().has_stopped();
         match self
             .mode
             .wait_until(&shared.send_bell, Nanos::now() + timeout, is_over)

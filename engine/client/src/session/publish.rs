@@ -6,7 +6,7 @@ use spinwire_runtime::Nanos;
 use super::{Claim, Mode, Outlet, Session, ToDestination};
 use crate::message::Timestamp;
 use crate::shared::Shared;
-use crate::{Error, SendError, State};
+use crate::{Error, SendError};
 
 /// From this size, a write of its own costs less than copying a payload into the transmit buffer.
 const BY_REFERENCE_LEN: usize = 64 << 10;
@@ -109,7 +109,7 @@ impl<M: Mode> Session<M> {
         if !self.mode.may_wait(shared) {
             return Err(Error::WouldDeadlock);
         }
-        let is_down = || matches!(shared.state(), State::Down | State::Closed);
+        let is_down = || shared.state().has_stopped();
         let deadline = Nanos::now() + shared.config.send_timeout;
         let over = |mode: &M| mode.is_flushed(shared, mark) || is_down();
         match self.mode.wait_until(&shared.send_bell, deadline, over) {

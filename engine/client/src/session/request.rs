@@ -101,7 +101,7 @@ impl<M: Mode> Session<M> {
 
     /// As [`start_request`](Self::start_request), with guaranteed messages both ways. The reply is
     /// acknowledged as the ack mode of `replies` says.
-    pub fn start_guaranteed_request<'a>(
+    pub fn start_request_guaranteed<'a>(
         &mut self,
         replies: &Flow,
         to: impl ToDestination,

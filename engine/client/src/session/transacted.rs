@@ -19,7 +19,7 @@ use crate::protocol::NewFlow;
 use crate::shared::{Command, Confirmation, Shared};
 use crate::transaction::{Ending, TransactionLink};
 use crate::{
-    CommitError, ConfigError, Error, Flow, FlowConfig, FlowState, OwnedMessage, SendError, State,
+    CommitError, ConfigError, Error, Flow, FlowConfig, FlowState, OwnedMessage, SendError,
 };
 
 /// A series of transactions. What one receives and publishes takes effect together at its commit, or
@@ -66,7 +66,7 @@ impl<M: Mode> Session<M> {
 
     /// As [`open_transacted`](Self::open_transacted), without waiting. It can be used at once, and a
     /// refusal shows in its calls.
-    pub fn start_transacted(&mut self) -> Result<TransactedSession, Error> {
+    pub fn start_open_transacted(&mut self) -> Result<TransactedSession, Error> {
         let (transacted, command) = TransactedSession::new(&self.shared);
         self.shared.start(command(None)).map(|()| transacted)
     }
@@ -118,29 +118,33 @@ impl TransactedSession {
         timeout: Duration,
     ) -> Result<Option<OwnedMessage>, Error> {
         self.check(session)?;
-        if self.ending.is_some() {
-            return Err(SendError::TransactionEnding.into());
-        }
-        let mut message = self.try_receive();
-        if message.is_none() {
+        let mut received = self.try_receive();
+        if let Ok(None) = received {
             let Session { shared, mode } = session;
             if !mode.may_wait(shared) {
                 return Err(Error::WouldDeadlock);
             }
             mode.wait_until(&shared.reply_bell, Nanos::now() + timeout, |_| {
-                message = self.try_receive();
-                message.is_some() || self.obstacle().is_some()
+                received = self.try_receive();
+                !matches!(received, Ok(None))
             });
         }
-        match message {
+        received
+    }
+
+    /// As [`receive`](Self::receive), without waiting.
+    pub fn try_receive(&mut self) -> Result<Option<OwnedMessage>, Error> {
+        if self.ending.is_some() {
+            return Err(SendError::TransactionEnding.into());
+        }
+        match self.take_waiting() {
             None => self.obstacle().map_or(Ok(None), Err),
             message => Ok(message),
         }
     }
 
-    /// Takes a message into the transaction, if one is waiting and the last has its verdict.
-    pub fn try_receive(&mut self) -> Option<OwnedMessage> {
-        for _ in (0..self.flows.len()).filter(|_| self.ending.is_none()) {
+    fn take_waiting(&mut self) -> Option<OwnedMessage> {
+        for _ in 0..self.flows.len() {
             self.next_flow = (self.next_flow + 1) % self.flows.len();
             let flow = &self.flows[self.next_flow];
             while let Some(Waiting {
@@ -221,7 +225,7 @@ impl TransactedSession {
     }
 
     /// Starts a rollback, unless a commit or a rollback is under way. Its verdict is
-    /// [`CommitError::Abandoned`].
+    /// [`CommitError::RolledBackAsAsked`].
     pub fn start_rollback(&mut self) {
         self.start_ending(Ending::Rollback);
     }
@@ -249,7 +253,7 @@ impl TransactedSession {
                 .poll_verdict()
                 .unwrap_or(Err(CommitError::Pending(Error::WouldDeadlock)));
         }
-        let is_down = || matches!(shared.state(), State::Down | State::Closed);
+        let is_down = || shared.state().has_stopped();
         let mut verdict = None;
         mode.wait_until(
             &shared.reply_bell,
@@ -294,7 +298,7 @@ impl TransactedSession {
         if let Some(error) = self.link.failure() {
             return Some(error);
         }
-        if matches!(self.shared.state(), State::Down | State::Closed) {
+        if self.shared.state().has_stopped() {
             return Some(Error::NotConnected);
         }
         let mut obstacle = Error::NoFlow;
@@ -322,7 +326,7 @@ impl TransactedSession {
     }
 
     fn adopt(&mut self, flow: Flow) -> Flow {
-        (self.flows).retain(|flow| !matches!(flow.state(), FlowState::Down(_) | FlowState::Closed));
+        (self.flows).retain(|flow| !flow.state().has_ended());
         self.flows.push(flow.clone());
         flow
     }

@@ -122,8 +122,9 @@ impl Files for Folder {
         let opened = self.open_file(file, true)?;
         reserve_space(&opened, size as u64)?;
         let view = self.keep_mapped(file, &opened)?;
-        // The kernel's read-ahead makes huge folios, and each sync would write a whole one.
-        self.mapping(file).advise(Advice::Random)?;
+        // The kernel's read-ahead makes huge folios, and each sync would write a whole one. It is only
+        // advice, and failing now would leave the caller with a view of the mapping just replaced.
+        let _ = self.mapping(file).advise(Advice::Random);
         Ok(view)
     }
 

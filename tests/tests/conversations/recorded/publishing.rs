@@ -31,7 +31,7 @@ pub(crate) fn publish() {
     let urgent = hi.priority(9).dmq_eligible(true);
     let urgent = urgent.time_to_live(Duration::from_secs(5));
     send(&mut play, topic, hi, 1);
-    send(&mut play, topic, hi.non_persistent(), 2);
+    send(&mut play, topic, hi.persistent(false), 2);
     send(&mut play, Destination::queue("q1"), urgent, 3);
     play.through(6);
     assert_eq!(play.outcomes(), acknowledged(1..=2));

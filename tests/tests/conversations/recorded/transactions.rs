@@ -32,7 +32,7 @@ fn over_quota() -> Option<Result<(), CommitError>> {
 pub(crate) fn opened(conversation: &str) -> (Play, TransactedSession) {
     let version = conversation.rsplit_once("-v").unwrap().1.parse().unwrap();
     let mut play = Play::offering(conversation, offer(USUAL, version));
-    let transacted = play.session().start_transacted().unwrap();
+    let transacted = play.session().start_open_transacted().unwrap();
     play.through(4);
     (play, transacted)
 }
@@ -122,7 +122,10 @@ fn commit_and_roll_back(conversation: &str, second_publish: usize) {
     assert_eq!(play.take_all(&mut transacted), [103, 104]);
     transacted.start_rollback();
     play.through(22);
-    assert_eq!(transacted.poll_verdict(), Some(Err(CommitError::Abandoned)));
+    assert_eq!(
+        transacted.poll_verdict(),
+        Some(Err(CommitError::RolledBackAsAsked))
+    );
 
     assert_eq!(play.take_all(&mut transacted), [103, 104]);
     assert!(play.message(103).is_redelivered());

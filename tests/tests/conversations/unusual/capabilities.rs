@@ -89,7 +89,7 @@ fn with_no_publishing_or_no_common_version_guaranteed_sends_are_refused() {
         let mut rig = Rig::connect(offer, "");
         let sent = rig.session().try_publish_guaranteed("t/a", b"hi", 1);
         assert_eq!(sent, Err(SendError::NoGuaranteedMessaging));
-        let mut transacted = rig.session().start_transacted().unwrap();
+        let mut transacted = rig.session().start_open_transacted().unwrap();
         transacted.start_commit();
         rig.expect_nothing_else();
         let failure = CommitError::RolledBack(Error::Unsupported("transactions"));

@@ -5,6 +5,8 @@ pub(crate) mod capabilities;
 pub(crate) mod consuming;
 mod mutation;
 pub(crate) mod publishing;
+mod resumed_flows;
+mod resumed_transactions;
 pub(crate) mod transactions;
 
 use std::time::Duration;
@@ -13,8 +15,14 @@ use spinwire::{Cause, Flow, FlowConfig};
 use spinwire_codec::assured::{BindResponse, Message};
 
 use crate::application::Heard;
-use crate::frames::{USUAL, bound_as, offer};
+use crate::frames::{USUAL, bound_as, describe, offer};
 use crate::rig::{BACK_OFF, READ_TIMEOUT, Rig};
+
+/// Takes all that the client has sent, in words.
+fn drain(rig: &mut Rig) -> Vec<String> {
+    rig.run();
+    rig.sent.drain(..).map(|frame| describe(&frame)).collect()
+}
 
 /// A client with no publisher flow.
 fn consumer() -> Rig {

@@ -54,7 +54,7 @@ impl<'a> World<'a> {
         let capabilities = random.choice([USUAL, EVERYTHING]).unwrap();
         let mut rig = Rig::connect(offer(capabilities, random.u8(2..=4)), "");
         rig.is_detached = random.bool();
-        let mut transacted = rig.session().start_transacted().unwrap();
+        let mut transacted = rig.session().start_open_transacted().unwrap();
         transacted.start_bind("q2").unwrap();
         Self {
             flow: rig.bind(manual().max_unsettled(random.u32(1..200))),

@@ -50,7 +50,7 @@ fn a_commit_whose_answer_has_no_session_id_is_repeated_on_a_new_connection() {
 #[test]
 fn an_unanswered_open_is_repeated_on_a_new_connection() {
     let mut play = Play::consumer("transaction-publish-nack-v4");
-    let _transacted = play.session().start_transacted().unwrap();
+    let _transacted = play.session().start_open_transacted().unwrap();
     play.through(1);
     expect_time_out(&mut play, "transaction");
     play.again(1);
@@ -111,7 +111,7 @@ fn in_version_3_a_commit_that_the_broker_never_saw_is_sent_again() {
 #[test]
 fn version_2_opens_a_session_as_version_3_does() {
     let mut play = Play::offering("transaction-commit-fails-v3", offer(USUAL, 2));
-    let _transacted = play.session().start_transacted().unwrap();
+    let _transacted = play.session().start_open_transacted().unwrap();
     let [open, opened, open_publisher] = [1, 2, 3].map(|number| play.control(number));
     play.expect(open);
     play.answer(opened);
@@ -172,5 +172,8 @@ fn an_undecodable_delivery_ends_a_transacted_flow() {
         matches!(heard[..], [FlowDown(Error::Undecodable(_))]),
         "{heard:?}"
     );
-    assert!(transacted.try_receive().is_none());
+    assert!(matches!(
+        transacted.try_receive(),
+        Err(Error::Undecodable(_))
+    ));
 }

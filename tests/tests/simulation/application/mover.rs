@@ -41,7 +41,9 @@ impl Mover {
         trace!("opens a transacted session");
         let last_source = plans.iter().filter_map(|plan| plan.queue).max();
         let mut mover = Self {
-            transacted: session.start_transacted().expect("the session is open"),
+            transacted: session
+                .start_open_transacted()
+                .expect("the session is open"),
             sources: Vec::new(),
             former_sources: Vec::new(),
             targets: last_source.map_or(0, |last| last + 1)..stage.scenario.queues.len(),
@@ -136,7 +138,7 @@ impl Mover {
         before - self.sources.len()
     }
 
-    /// The session has closed, which alone may leave a commit in doubt.
+    /// The session has closed, which may leave any commit in doubt.
     pub(super) fn take_last_verdict(&mut self, stage: &mut Stage) {
         let verdict = self.transacted.poll_verdict();
         let id = self.transaction;
@@ -168,7 +170,7 @@ impl Mover {
     }
 
     fn receive(&mut self, stage: &mut Stage) -> bool {
-        let Some(owned) = self.transacted.try_receive() else {
+        let Ok(Some(owned)) = self.transacted.try_receive() else {
             let moment = self.caught_up;
             (self.bindings()).for_each(|binding| binding.note_caught_up(moment));
             return false;
@@ -212,10 +214,16 @@ impl Mover {
             return false;
         };
         let (id, outages_before) = (self.transaction, self.outages_before.take());
-        // No outage here is as long as the broker remembers a session.
-        let is_in_doubt = matches!(verdict, Err(CommitError::InDoubt(_)));
-        check!(!is_in_doubt, WholeOrAbsent, "{id} was left in doubt");
         let has_cause = stage.model.may_refuse_commit() || !self.former_sources.is_empty();
+        // No outage here is as long as the broker remembers a session, so only a commit that was
+        // repeated after one of its flows was lost may be left in doubt.
+        let is_in_doubt = matches!(verdict, Err(CommitError::InDoubt(_)));
+        let may_be_in_doubt = has_cause && outages_before != Some(outages);
+        check!(
+            !is_in_doubt || may_be_in_doubt,
+            WholeOrAbsent,
+            "{id} was left in doubt"
+        );
         let is_refused = matches!(verdict, Err(CommitError::RolledBack(_)));
         check!(
             has_cause || !is_refused,

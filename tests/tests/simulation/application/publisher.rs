@@ -69,7 +69,7 @@ impl Publisher {
         let draft = stage.model.draft(route, len, &mut stage.rng);
         let (serial, mut message) = (draft.serial, Outgoing::bytes(&draft.payload));
         if one_in(&mut stage.rng, 8) {
-            message = message.non_persistent();
+            message = message.persistent(false);
         }
         let sent = session.try_publish_guaranteed(route.destination(), message, serial as u64);
         is_accepted(sent).then(|| {

@@ -74,7 +74,7 @@ impl Model {
                 Happening::CommitRefused.count();
                 transaction.stage = Stage::RolledBack;
             }
-            (Err(CommitError::Abandoned), Stage::Open) => {
+            (Err(CommitError::RolledBackAsAsked), Stage::Open) => {
                 Happening::RolledBackAsAsked.count();
                 transaction.stage = Stage::RolledBack;
             }

@@ -119,7 +119,7 @@ impl Requester {
         }
         let session = self.receiver.session();
         let started = match &self.replies {
-            Some(replies) => session.start_guaranteed_request(replies, to, message, self.timeout),
+            Some(replies) => session.start_request_guaranteed(replies, to, message, self.timeout),
             None => session.start_request(to, message, self.timeout),
         };
         match started {

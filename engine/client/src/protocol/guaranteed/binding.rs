@@ -12,7 +12,7 @@ use super::errands::{Asker, Request};
 use crate::dispatch::{FlowHandler, Notice};
 use crate::endpoint::check_name;
 use crate::flow::MAX_FLOWS;
-use crate::protocol::{Phase, Protocol};
+use crate::protocol::{Phase, Protocol, confirmation_time};
 use crate::shared::{Command, Confirmation, Shared};
 use crate::{BrokerError, Error, Event, Flow, FlowConfig, FlowState};
 
@@ -66,7 +66,7 @@ impl Protocol {
         };
         let mut consumer = Consumer::new(flow.clone(), name, owner);
         consumer.handler = handler;
-        consumer.answers.extend(answer);
+        consumer.binder = answer;
         let is_open = self.phase != Phase::Down
             && self.leaving.is_none()
             && owner.is_none_or(|id| self.has_transacted(id));
@@ -135,7 +135,8 @@ impl Protocol {
         }
         self.outbound.push_assured(Some(tag), Message::Bind(bind));
         consumer.reception.note_granted(window);
-        let deadline = now + self.shared.config.read_timeout;
+        let deadline =
+            now + confirmation_time(&self.shared.config, self.guaranteed.consumers.binds());
         self.guaranteed
             .consumers
             .enter(index, Stage::Binding { tag }, deadline);
@@ -189,7 +190,9 @@ impl Protocol {
         match (index, answer.response.is_ok(), answer.flow_id) {
             (Some(index), true, Some(flow_id)) => self.handle_bound(now, index, flow_id, answer),
             (Some(index), false, _) => {
-                self.handle_bind_refusal(now, index, BrokerError::new(answer.response));
+                let refusal = BrokerError::new(answer.response);
+                self.guaranteed.consumers[index].note_refusal(&refusal, answer.endpoint_error_id);
+                self.handle_bind_refusal(now, index, refusal);
             }
             // Its caller has given up.
             (None, true, Some(flow_id))
@@ -238,7 +241,8 @@ impl Protocol {
             ));
         }
         (consumer.has_been_bound, consumer.has_just_created) = (true, false);
-        consumer.missed_repeat = false;
+        consumer.refusals.note_success(now);
+        (consumer.missed_repeat, consumer.is_demoted) = (false, false);
         consumer.is_active = answer.active.unwrap_or(!flow.config().active_indication);
         let takes_negatives = self.capabilities.contains(Can::NEGATIVE_OUTCOMES);
         consumer
@@ -303,10 +307,10 @@ impl Protocol {
 
     fn establish(&mut self, index: usize) {
         let consumer = &mut self.guaranteed.consumers[index];
-        let is_news = !consumer.fails_fast() || consumer.flow.config().active_indication;
-        (consumer.needs_subscriptions, consumer.is_established) = (false, true);
+        let is_news = consumer.binder.is_none() || consumer.flow.config().active_indication;
+        consumer.needs_subscriptions = false;
         self.announce_activity(index, is_news);
-        for answer in std::mem::take(&mut self.guaranteed.consumers[index].answers) {
+        if let Some(answer) = self.guaranteed.consumers[index].binder.take() {
             self.shared.answer(&answer, Ok(()));
         }
     }
@@ -334,6 +338,7 @@ impl Protocol {
         self.outbound
             .push_assured(None, Message::FlowUpdateResponse(answer));
         if let Some((index, active)) = index.zip(active) {
+            self.guaranteed.consumers[index].is_demoted = !active;
             self.set_flow_active(index, active);
         }
     }

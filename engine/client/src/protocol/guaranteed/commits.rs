@@ -57,13 +57,16 @@ impl Protocol {
                 continue;
             }
             if session.publisher.has_work() {
+                let before = session.publisher.position();
                 work += session.publisher.transmit(
                     now,
                     style,
                     &mut self.outbound.guaranteed,
                     &self.shared,
                 );
-                self.shared.note_send_progress();
+                if session.publisher.position() != before {
+                    self.shared.note_send_progress();
+                }
             }
             if let Some(ending) = ending
                 && self.is_ready_to_end(index)
@@ -80,7 +83,11 @@ impl Protocol {
         let has_published = match session.publisher.is_open() {
             true => session.publisher.is_caught_up(),
             // One that has been refused has nothing that could still be committed.
-            false => session.refusals > 0 && !session.publisher.has_unsent(),
+            false => {
+                session.refusals.count() > 0
+                    && !session.publisher.is_opening()
+                    && !session.publisher.has_unsent()
+            }
         };
         let mut flows = self.guaranteed.consumers.owned_by(session.link.id);
         has_published
@@ -155,37 +162,52 @@ impl Protocol {
         }
         .write_to(lane.slot(room));
         lane.commit(len.expect("there is room for every flow"), 0);
-        let could_commit = session.sent.is_some_and(|sent| sent.could_commit)
-            || !(session.lost_published || session.lost_consumed);
+        let is_marked = session.is_doomed();
+        let could_commit = session.sent.is_some_and(|sent| sent.could_commit) || !is_marked;
         session.sent = Some(Sent {
             tag,
             earlier_tag,
             is_on_its_way: true,
             needs_new_tag: false,
             could_commit,
+            is_marked,
+            is_repeat: session.sent.is_some(),
         });
         session.deadline = now + self.shared.config.read_timeout;
         true
     }
 
-    pub(super) fn handle_verdict(&mut self, index: usize, answer: &TransactionResponse<'_>) {
+    pub(super) fn handle_verdict(
+        &mut self,
+        now: Nanos,
+        index: usize,
+        answer: &TransactionResponse<'_>,
+    ) {
         let session = &self.guaranteed.transacted[index];
+        let is_rollback = matches!(
+            answer.operation,
+            Operation::Rollback | Operation::RollbackResponse
+        );
         let result = match answer.response.is_ok() {
-            true if answer.operation != Operation::Rollback
-                && answer.operation != Operation::RollbackResponse =>
-            {
-                Ok(())
-            }
-            _ if session.lost_published || session.lost_consumed => {
-                Err(Error::TransactionInterrupted)
-            }
-            true => Err(Error::TransactionInterrupted),
-            false => {
+            true if !is_rollback => Ok(()),
+            false if !session.is_doomed() => {
                 let (what, refusal) = ("the commit".into(), BrokerError::new(answer.response));
                 Err(Error::Refused { what, refusal })
             }
+            _ => Err(Error::TransactionInterrupted),
         };
+        // A broker that answers a repeat from memory may not start its deliveries again.
+        let may_stall = session.sent.is_some_and(|sent| sent.is_repeat)
+            && (result.is_err() || session.link.ending() == Some(Ending::Rollback));
+        let stalled: Vec<_> = (self.guaranteed.consumers.owned_by(session.link.id))
+            .filter(|it| may_stall && it.flow_id().is_some() && it.reception.last_id().is_some())
+            .map(|it| (it.flow.index(), it.stage()))
+            .collect();
         self.end_transaction(index, result, answer);
+        for (flow, stage) in stalled {
+            let deadline = now + self.shared.config.read_timeout;
+            self.guaranteed.consumers.enter(flow, stage, deadline);
+        }
     }
 
     /// Starts the next transaction, and tells the application what became of the last.
@@ -197,8 +219,16 @@ impl Protocol {
     ) {
         let session = &mut self.guaranteed.transacted[index];
         let verdict = match session.link.ending() {
+            // It may be the marker that failed, after an earlier attempt had succeeded.
+            Some(Ending::Commit)
+                if session
+                    .sent
+                    .is_some_and(|it| it.could_commit && it.is_marked) =>
+            {
+                result.map_err(CommitError::InDoubt)
+            }
             Some(Ending::Commit) => result.map_err(CommitError::RolledBack),
-            _ => Err(CommitError::Abandoned),
+            _ => Err(CommitError::RolledBackAsAsked),
         };
         let state = answer.publishers.iter().next().filter(|_| verdict.is_err());
         session

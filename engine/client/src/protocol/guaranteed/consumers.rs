@@ -14,10 +14,11 @@ use smallvec::SmallVec;
 use spinwire_runtime::Nanos;
 
 use super::reception::Reception;
+use super::refusals::Refusals;
 use crate::dispatch::FlowHandler;
 use crate::flow::MAX_FLOWS;
 use crate::shared::Confirmation;
-use crate::{Error, Flow};
+use crate::{BrokerError, Error, Flow};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -73,16 +74,18 @@ pub(super) struct Consumer {
     /// Whether the queue may lack them, and how many the broker has still to confirm.
     pub(super) needs_subscriptions: bool,
     pub(super) unconfirmed_subscriptions: usize,
-    /// Whether any bind has been answered with success, and whether the application knows.
+    /// Whether any bind has been answered with success.
     pub(super) has_been_bound: bool,
-    pub(super) is_established: bool,
     pub(super) is_closing: bool,
     pub(super) is_active: bool,
+    /// Whether the broker has taken its turn away, which deliveries still on their way do not undo.
+    pub(super) is_demoted: bool,
     pub(super) has_just_created: bool,
-    pub(super) refusals: u32,
+    pub(super) refusals: Refusals,
     pub(super) last_failure: Option<Error>,
-    /// Those who wait for the first bind, or for the unbind.
-    pub(super) answers: SmallVec<[Confirmation; 1]>,
+    /// Whoever waits for the first bind, and so hears of any failure at once.
+    pub(super) binder: Option<Confirmation>,
+    pub(super) unbinders: SmallVec<[Confirmation; 1]>,
 }
 
 impl Consumer {
@@ -101,13 +104,14 @@ impl Consumer {
             needs_subscriptions: true,
             unconfirmed_subscriptions: 0,
             has_been_bound: false,
-            is_established: false,
             is_closing: false,
             is_active: false,
+            is_demoted: false,
             has_just_created: false,
-            refusals: 0,
+            refusals: Refusals::default(),
             last_failure: None,
-            answers: SmallVec::new(),
+            binder: None,
+            unbinders: SmallVec::new(),
             flow,
         }
     }
@@ -117,9 +121,14 @@ impl Consumer {
         self.stage
     }
 
-    /// Whether a call is waiting for the first bind, and so hears of any failure at once.
-    pub(super) fn fails_fast(&self) -> bool {
-        !self.is_established && !self.answers.is_empty()
+    /// After a replay, old ids come again. A mismatch says that one was missed.
+    pub(super) fn note_refusal(&mut self, refusal: &BrokerError, error_id: Option<u64>) {
+        let is_mismatch = refusal.says("mismatched endpoint error id");
+        if is_mismatch || refusal.says("replay started") {
+            self.reception.forget();
+        }
+        let kept = self.terms.endpoint_error_id.filter(|_| !is_mismatch);
+        self.terms.endpoint_error_id = error_id.or(kept);
     }
 
     /// The id under which acks can be sent.
@@ -142,7 +151,7 @@ pub(super) struct Consumers {
     unbinding: usize,
     /// No later than the first deadline or ack timer in the table.
     pub(super) deadline: Nanos,
-    /// Whether acks have gone out since the session last made sure that they were read.
+    /// Whether acks or unbinds have gone out on this connection, which a close must see read.
     pub(super) has_acknowledged: bool,
 }
 
@@ -168,7 +177,18 @@ impl Consumers {
 
     #[inline]
     pub(super) fn is_awaiting(&self) -> bool {
-        !self.by_tag.is_empty() || self.unbinding > 0
+        self.is_binding() || self.unbinding > 0
+    }
+
+    #[inline]
+    pub(super) fn is_binding(&self) -> bool {
+        self.binds() > 0
+    }
+
+    /// The binds that await an answer.
+    #[inline]
+    pub(super) fn binds(&self) -> usize {
+        self.by_tag.len()
     }
 
     #[inline]

@@ -104,7 +104,7 @@ impl Protocol {
                 return Err(Handled::Skipped);
             }
         };
-        if !consumer.is_active {
+        if !consumer.is_active && !consumer.is_demoted {
             // First, so that the event comes before the message.
             self.set_flow_active(index, true);
             return Err(Handled::Left(Stop::Interrupted));
@@ -120,7 +120,7 @@ impl Protocol {
             counts_deliveries: terms.counts_deliveries,
             is_repeat,
         };
-        consumer.refusals = 0;
+        consumer.refusals.clear();
         if !is_repeat && !consumer.missed_repeat {
             consumer.deadline = Nanos::NEVER;
         }
@@ -305,7 +305,7 @@ impl Protocol {
                 return outcome;
             }
             // Nobody else can want it, and a requester need not poll.
-            Some((_, None)) if flow.config().endpoint.is_temporary => {
+            Some((_, None)) if flow.config().endpoint.is_temporary && flow.takes_replies() => {
                 self.shared.counters.unhandled.add_shared(1);
             }
             _ => return self.dispatch_delivery(message, ticket, wire, dispatch),

@@ -15,12 +15,13 @@ mod errands;
 mod publisher;
 mod publishing;
 mod reception;
+mod refusals;
 mod transacted;
 mod transactions;
 mod unbinding;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use spinwire_codec::assured::{AssuredCtrl, Message, Version};
 use spinwire_codec::{Capabilities, Frame, LoginResponse};
@@ -33,11 +34,10 @@ pub(super) use self::deliveries::Handled;
 use self::errands::Errands;
 pub(crate) use self::errands::Request;
 use self::publisher::Publisher;
-use self::publishing::Reports;
 use self::transacted::Transacted;
 use super::Protocol;
 use super::copies::Copies;
-use crate::{Cause, Config, Error};
+use crate::{Cause, Config, Error, PublishError};
 
 const NEEDS_ASSURED_CTRL: Capabilities = Capabilities(
     Capabilities::GUARANTEED_CONSUME.0
@@ -47,7 +47,8 @@ const NEEDS_ASSURED_CTRL: Capabilities = Capabilities(
 
 pub(super) struct Guaranteed {
     publisher: Publisher,
-    reports: Reports,
+    /// Shared by a run of like rejections.
+    last_rejection: Option<Arc<PublishError>>,
     consumers: Consumers,
     errands: Errands,
     transacted: Vec<Transacted>,
@@ -63,7 +64,7 @@ impl Guaranteed {
     pub(super) fn new(ring: Consumer, recovered: u64, config: &Config, seed: u64) -> Self {
         Self {
             publisher: Publisher::new(ring, config.publish_window as u8, recovered),
-            reports: Reports::default(),
+            last_rejection: None,
             consumers: Consumers::default(),
             errands: Errands::default(),
             transacted: Vec::new(),
@@ -87,14 +88,6 @@ impl Guaranteed {
             || self.consumers.is_awaiting()
             || self.errands.is_awaiting()
             || self.transacted.iter().any(Transacted::is_awaiting)
-    }
-}
-
-/// The pause before asking again for what has been refused `refusals` times in a row.
-fn retry_delay(config: &Config, refusals: u32) -> Duration {
-    match refusals {
-        0 => Duration::ZERO,
-        _ => config.back_off(refusals - 1),
     }
 }
 
@@ -184,7 +177,8 @@ impl Protocol {
             && !transacted
                 .iter()
                 .any(|it| it.holds_up_leaving(self.is_up()))
-            && (!self.is_up() || self.shared.attention.is_empty())
+            && (!self.is_up()
+                || self.shared.attention.is_empty() && !self.guaranteed.consumers.is_binding())
     }
 
     /// Whether the broker has been sent acks or unbinds that it may not have read.
@@ -193,8 +187,8 @@ impl Protocol {
     }
 
     /// The session is closed for good.
-    pub(super) fn end_guaranteed(&mut self) {
-        self.end_publishing();
+    pub(super) fn end_guaranteed(&mut self, is_reported: bool) {
+        self.end_publishing(is_reported);
         self.end_flows();
         self.end_transactions();
     }

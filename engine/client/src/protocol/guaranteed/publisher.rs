@@ -16,6 +16,7 @@ use spinwire_codec::{DecodeError, GuaranteedHeader, Reframer, Response};
 use spinwire_runtime::Nanos;
 use spinwire_runtime::ring::{Consumer, Upcoming};
 
+use super::refusals::Refusals;
 use crate::outcomes::Entry;
 use crate::protocol::Lane;
 use crate::shared::Shared;
@@ -33,10 +34,10 @@ enum Stage {
 
 /// How an answer to an open was taken.
 pub(super) enum Opened {
-    /// The broker knew the flow, or it is the first.
+    /// The broker knew the flow.
     Resumed,
-    /// What was sent before goes again under new ids, so the broker cannot tell it from new messages.
-    Renumbered,
+    /// A new flow. What was sent before goes again under new ids, and looks new to the broker.
+    New,
     /// The broker does not know the flow's name. Ask again, for a new flow.
     Unknown,
     Refused(BrokerError),
@@ -46,7 +47,7 @@ pub(super) enum Opened {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Style {
     Ordinary,
-    /// A commit will acknowledge them, so none asks for an ack at once.
+    /// A commit will acknowledge them, so the end of a burst does not ask for an ack.
     Transacted,
     /// In the older dialect of transactions, which has no acks and so no window.
     Unacknowledged,
@@ -74,7 +75,7 @@ pub(super) struct Publisher {
     broker_behind: Option<u64>,
     /// The first transmissions so far.
     pub(super) transmitted: u64,
-    pub(super) refusals: u32,
+    pub(super) refusals: Refusals,
     deadline: Nanos,
 }
 
@@ -96,7 +97,7 @@ impl Publisher {
             recovered,
             broker_behind: None,
             transmitted: 0,
-            refusals: 0,
+            refusals: Refusals::default(),
             deadline: Nanos::NEVER,
         }
     }
@@ -167,6 +168,11 @@ impl Publisher {
         self.sent
     }
 
+    /// Those, and the ones that an earlier process may have sent.
+    pub(super) fn in_doubt(&self) -> u64 {
+        self.sent.max(self.recovered.saturating_sub(self.concluded))
+    }
+
     /// Whether the broker has lost messages that it had acknowledged.
     pub(super) fn has_lost_messages(&self) -> bool {
         self.broker_behind.is_some()
@@ -218,7 +224,12 @@ impl Publisher {
             return Ok(Opened::Refused(BrokerError::new(refusal)));
         }
         let name = answer.flow_name.map(|name| name.to_string());
-        let resumed = !self.name.is_empty() && name.as_ref().is_none_or(|name| *name == self.name);
+        // A flow that has more than was ever sent on it is somebody else's, or a new one.
+        let resumed = !self.name.is_empty()
+            && name.as_ref().is_none_or(|name| *name == self.name)
+            && answer
+                .last_id_acked
+                .is_none_or(|last| last <= self.last_sent());
         if let Some(name) = name.filter(|name| !name.contains('\0')) {
             self.name = name;
         }
@@ -236,9 +247,9 @@ impl Publisher {
         }
         (self.stage, self.window, self.limit) = (Stage::Open, window.into(), window.into());
         (self.flow_id, self.publisher_id) = (answer.flow_id, answer.publisher_id);
-        Ok(match resumed || self.sent == 0 {
+        Ok(match resumed {
             true => Opened::Resumed,
-            false => Opened::Renumbered,
+            false => Opened::New,
         })
     }
 
@@ -289,7 +300,9 @@ impl Publisher {
                 previous_id: (self.broker_behind.filter(|_| self.next == 0)).unwrap_or(previous_id),
                 ack_immediately: is_repeat
                     || self.window < SMALL_WINDOW
-                    || style == Style::Ordinary && record.is_last(),
+                    || style == Style::Ordinary && record.is_last()
+ // Such messages fill the ring before the broker would acknowledge unasked.
+ || style == Style::Transacted && frame.len() * self.window as usize > shared.config.guaranteed_ring_size,
                 redelivered: is_repeat || number <= self.recovered,
                 ..GuaranteedHeader::default()
             };
@@ -346,7 +359,7 @@ impl Publisher {
         };
         if count > 0 {
             self.conclude(count, refusal, &mut conclude);
-            self.refusals = 0;
+            self.refusals.clear();
             self.deadline = if self.sent > 0 {
                 now + timeout
             } else {

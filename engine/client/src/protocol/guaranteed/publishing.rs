@@ -8,23 +8,17 @@ use spinwire_codec::{Capabilities, Response};
 use spinwire_runtime::Nanos;
 
 use super::publisher::{Opened, Publisher, Style};
-use super::retry_delay;
 use crate::dispatch::DispatchQueue;
 use crate::outcomes::{Entry, Report, Reporting};
 use crate::protocol::Protocol;
 use crate::protocol::requests::Requests;
 use crate::shared::Shared;
-use crate::{BrokerError, Cause, CloseReport, Event, PublishError, RequestError, RequestId};
-
-#[derive(Default)]
-pub(super) struct Reports {
-    last_rejection: Option<Arc<PublishError>>,
-}
+use crate::{BrokerError, Cause, CloseReport, Event, PublishError, RequestId};
 
 /// The parts of a session that an outcome may have to reach.
 struct Reporter<'a> {
     shared: &'a Shared,
-    reports: &'a mut Reports,
+    last_rejection: &'a mut Option<Arc<PublishError>>,
     requests: &'a mut Requests,
     queue: &'a mut DispatchQueue,
     close_report: &'a mut CloseReport,
@@ -47,9 +41,9 @@ impl Reporter<'_> {
         self.shared.counters.rejected.add(1);
         self.close_report.rejected += 1;
         let is_same = |last: &Arc<PublishError>| matches!(&**last, PublishError::Rejected(last) if last.is(response));
-        let rejection = (self.reports.last_rejection.take().filter(is_same))
+        let rejection = (self.last_rejection.take().filter(is_same))
             .unwrap_or_else(|| Arc::new(PublishError::Rejected(BrokerError::new(response))));
-        self.reports.last_rejection = Some(Arc::clone(&rejection));
+        *self.last_rejection = Some(Arc::clone(&rejection));
         if !self.report(entry, Some(rejection)) {
             let refusal = BrokerError::new(response);
             self.queue.emit(Event::Rejected {
@@ -85,10 +79,9 @@ impl Reporter<'_> {
                 shared.reply_bell.ring();
                 is_awaited
             }
-            (Reporting::Request, Some(_)) if !is_unconfirmed => {
-                let (id, error) = (RequestId(token), RequestError::Rejected);
-                self.requests.fail_one(id, error, shared, self.queue);
-                false
+            (Reporting::Request, Some(why)) if !is_unconfirmed => {
+                self.requests
+                    .reject(RequestId(token), &why, shared, self.queue)
             }
             (Reporting::Request | Reporting::Event, _) => false,
         }
@@ -100,7 +93,7 @@ impl Protocol {
     fn publisher_and_reporter(&mut self) -> (&mut Publisher, Reporter<'_>) {
         let reporter = Reporter {
             shared: &self.shared,
-            reports: &mut self.guaranteed.reports,
+            last_rejection: &mut self.guaranteed.last_rejection,
             requests: &mut self.requests,
             queue: &mut self.queue,
             close_report: &mut self.report,
@@ -117,8 +110,13 @@ impl Protocol {
         let is_offered = config.publish_window > 0
             && self.capabilities.contains(Capabilities::GUARANTEED_PUBLISH);
         // After a refusal, it takes a success to lift it.
-        if !is_offered || self.guaranteed.publisher.refusals == 0 {
+        if !is_offered || self.guaranteed.publisher.refusals.count() == 0 {
             self.shared.set_publishes_guaranteed(is_offered);
+        }
+        if !is_offered && self.guaranteed.publisher.has_messages() {
+            let refusal = Response::new(403, "this broker offers no guaranteed publishing");
+            self.queue
+                .emit(Event::PublishingInterrupted(BrokerError::new(refusal)));
         }
         if is_offered {
             let request = (self.guaranteed.publisher).open(None, now + config.read_timeout);
@@ -138,16 +136,19 @@ impl Protocol {
         }
         let conclude = |entry, refusal: Option<Response<'_>>| reporter.conclude(entry, refusal);
         let opened = publisher.handle_open_response(answer, Style::Ordinary, conclude)?;
-        let count = publisher.in_flight();
+        let count = publisher.in_doubt();
         publisher.resend_all();
+        if publisher.is_open() {
+            publisher.refusals.note_success(now);
+        }
         match opened {
             Opened::Unknown => self.open_publisher(now),
             Opened::Refused(refusal) => self.interrupt_publishing(now, refusal),
-            Opened::Resumed => self.shared.set_publishes_guaranteed(true),
-            Opened::Renumbered => {
+            Opened::New if count > 0 => {
                 self.shared.set_publishes_guaranteed(true);
                 self.queue.emit(Event::Republishing { count });
             }
+            Opened::Resumed | Opened::New => self.shared.set_publishes_guaranteed(true),
         }
         self.note_outcomes();
         Ok(())
@@ -171,11 +172,14 @@ impl Protocol {
     fn interrupt_publishing(&mut self, now: Nanos, refusal: BrokerError) {
         let publisher = &mut self.guaranteed.publisher;
         publisher.suspend();
-        publisher.refusals = publisher.refusals.saturating_add(1);
-        publisher.set_deadline(now + retry_delay(&self.shared.config, publisher.refusals));
+        let delay = publisher
+            .refusals
+            .add(now, &self.shared.config)
+            .max(self.shared.config.reconnect_delay);
+        publisher.set_deadline(now + delay);
         self.shared
             .set_publishes_guaranteed(refusal.is_unavailability());
-        if publisher.refusals == 1 {
+        if publisher.refusals.count() == 1 {
             self.queue.emit(Event::PublishingInterrupted(refusal));
         }
     }
@@ -253,14 +257,14 @@ impl Protocol {
         self.report.unacknowledged = self.guaranteed.publisher.count_kept();
     }
 
-    pub(super) fn end_publishing(&mut self) {
+    pub(super) fn end_publishing(&mut self, is_reported: bool) {
         let unconfirmed = Arc::new(PublishError::Unconfirmed);
         let (publisher, mut reporter) = self.publisher_and_reporter();
         publisher.abandon(|entry| {
             reporter.report(entry, Some(Arc::clone(&unconfirmed)));
         });
         if let Some(journal) = &self.shared.journal {
-            journal.close();
+            journal.close(is_reported);
         }
     }
 }

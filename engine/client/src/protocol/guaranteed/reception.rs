@@ -78,7 +78,7 @@ pub(super) struct Reception {
 impl Reception {
     pub(super) fn new(flow: Flow) -> Self {
         let (capacity, config) = (flow.ledger().capacity(), flow.config());
-        let is_transacted = flow.waiting().is_some();
+        let is_transacted = flow.is_transacted();
         Self {
             last_id: NO_ID,
             expected_id: NO_ID,
@@ -142,7 +142,7 @@ impl Reception {
         let is_worthwhile = self.received + count > self.threshold
             && last_id > self.last_id
             && count as usize <= self.free.len()
-            && self.flow.waiting().is_none();
+            && !self.flow.is_transacted();
         if is_worthwhile {
             (self.expected_id, self.expected, self.is_urgent) = (last_id, count, true);
         }
@@ -173,7 +173,7 @@ impl Reception {
     #[cold]
     fn is_known(&mut self, id: u64) -> bool {
         // Neither has anything to tell the broker, or to gain from a repeat.
-        if self.flow.config().browses || self.flow.waiting().is_some() {
+        if self.flow.config().browses || self.flow.is_transacted() {
             return true;
         }
         let covers = |run: &AckRange| (run.first..=run.last).contains(&id);
@@ -252,7 +252,7 @@ impl Reception {
         let id = std::mem::replace(&mut self.ids[slot as usize], NO_ID);
         self.free.push_back(slot);
         self.settled += 1;
-        if self.flow.waiting().is_some() {
+        if self.flow.is_transacted() {
             return self.note_taken(id);
         }
         let outcome = match verdict.filter(|_| id != NO_ID) {
@@ -422,8 +422,10 @@ impl Reception {
     /// stale, and what was settled and not yet sent will be delivered again.
     pub(super) fn forget(&mut self) {
         self.revoke_receipts();
+        // An id that is left has been taken, though the ledger's queue may not show it yet.
+        let is_taking = self.flow.is_transacted() && self.ids.iter().any(|&id| id != NO_ID);
+        self.took_forgotten |= self.has_taken() || is_taking;
         self.ids.fill(NO_ID);
-        self.took_forgotten |= self.has_taken();
         self.taken = Taken::default();
         self.unsent.clear();
         self.history.clear();

@@ -7,6 +7,7 @@ use spinwire_runtime::Nanos;
 use spinwire_runtime::ring::Consumer as Ring;
 
 use super::publisher::Publisher;
+use super::refusals::Refusals;
 use crate::shared::Confirmation;
 use crate::transaction::{Ending, TransactionLink};
 use crate::{CommitError, Error};
@@ -34,6 +35,9 @@ pub(super) struct Sent {
     pub(super) needs_new_tag: bool,
     /// Whether any attempt was a commit with no marker.
     pub(super) could_commit: bool,
+    /// Whether the latest attempt had a marker, and whether there was one before it.
+    pub(super) is_marked: bool,
+    pub(super) is_repeat: bool,
 }
 
 pub(super) struct Transacted {
@@ -53,7 +57,7 @@ pub(super) struct Transacted {
     pub(super) lost_consumed: bool,
     /// Kept to save allocating it for each commit.
     pub(super) consumed: Vec<Consumed>,
-    pub(super) refusals: u32,
+    pub(super) refusals: Refusals,
     /// Whoever waits for the first open.
     pub(super) answer: Option<Confirmation>,
     pub(super) is_closing: bool,
@@ -78,7 +82,7 @@ impl Transacted {
             lost_published: false,
             lost_consumed: false,
             consumed: Vec::with_capacity(8),
-            refusals: 0,
+            refusals: Refusals::default(),
             answer,
             is_closing: false,
         }
@@ -120,6 +124,15 @@ impl Transacted {
         self.publisher.transmitted - self.transmitted_before
     }
 
+    /// The broker has lost what the transaction had published, if anything.
+    pub(super) fn lose_published(&mut self) {
+        self.lost_published |= self.published() > 0;
+    }
+
+    pub(super) fn is_doomed(&self) -> bool {
+        self.lost_published || self.lost_consumed
+    }
+
     pub(super) fn ids(&self) -> TransactionIds {
         TransactionIds {
             current: self.number,
@@ -130,7 +143,7 @@ impl Transacted {
     /// The verdict on an ending that the broker will never answer.
     pub(super) fn unanswered_verdict(&self, error: Error) -> CommitError {
         match self.link.ending() {
-            Some(Ending::Rollback) => CommitError::Abandoned,
+            Some(Ending::Rollback) => CommitError::RolledBackAsAsked,
             _ if self.sent.is_some_and(|sent| sent.could_commit) => CommitError::InDoubt(error),
             _ => CommitError::RolledBack(error),
         }

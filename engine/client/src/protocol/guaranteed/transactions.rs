@@ -11,7 +11,6 @@ use spinwire_runtime::Nanos;
 use spinwire_runtime::ring::Consumer as Ring;
 
 use super::publisher::{Opened, Style};
-use super::retry_delay;
 use super::transacted::{Stage, Transacted};
 use crate::protocol::{Phase, Protocol};
 use crate::shared::Confirmation;
@@ -79,7 +78,7 @@ impl Protocol {
     pub(in crate::protocol) fn close_transacted(&mut self, now: Nanos, id: u32) {
         if let Some(index) = self.find_transacted(|it| it.link.id == id) {
             let session = &mut self.guaranteed.transacted[index];
-            session.is_closing = true;
+            session.wind_down();
             if session.link.ending().is_none() {
                 self.finish_closing(now, index);
             }
@@ -131,14 +130,16 @@ impl Protocol {
         let answers = |it: &Transacted| {
             it.sent.is_some_and(|sent| match is_old_dialect {
                 true => {
-                    it.session_id() == Some(answer.session_id)
+                    // There a failure is told as a rollback, and any other error is about something else.
+                    (answer.response.is_ok() || answer.operation == Operation::Rollback)
+                        && it.session_id() == Some(answer.session_id)
                         && answer.ids.map(|ids| ids.current) == Some(it.number)
                 }
                 false => tag == Some(sent.tag) || tag == Some(sent.earlier_tag),
             })
         };
         if let Some(index) = self.find_transacted(answers) {
-            self.handle_verdict(index, answer);
+            self.handle_verdict(now, index, answer);
         }
     }
 
@@ -152,6 +153,12 @@ impl Protocol {
             }
             return self.handle_transacted_refusal(now, index, refusal);
         }
+        let is_renamed =
+            (answer.session_name).is_some_and(|name| name.as_bytes() != session.name.as_bytes());
+        if session.name.is_empty() || is_renamed {
+            self.forget_transacted(index);
+        }
+        let session = &mut self.guaranteed.transacted[index];
         (session.stage, session.deadline) = (
             Stage::Open {
                 session_id: answer.session_id,
@@ -204,19 +211,22 @@ impl Protocol {
             .handle_open_response(answer, style, |_, _| {})?
         {
             Opened::Unknown => {
-                session.lost_published |= session.published() > 0;
+                session.lose_published();
                 self.open_transacted_publisher(now, index);
             }
             Opened::Refused(refusal) => self.handle_transacted_refusal(now, index, refusal),
             opened => {
                 let was_released = session.published() > session.publisher.in_flight();
-                session.lost_published |= matches!(opened, Opened::Renumbered)
-                    || was_released && session.publisher.has_lost_messages();
+                if matches!(opened, Opened::New)
+                    || was_released && session.publisher.has_lost_messages()
+                {
+                    session.lose_published();
+                }
                 // Once the ending has been sent, the broker may be in the next transaction.
                 if session.sent.is_none() {
                     session.publisher.resend_all();
                 }
-                session.refusals = 0;
+                session.refusals.clear();
                 if let Some(answer) = session.answer.take() {
                     self.shared.answer(&answer, Ok(()));
                 }
@@ -237,11 +247,15 @@ impl Protocol {
             let what = "a transacted session".into();
             return self.end_transacted(index, Error::Refused { what, refusal });
         }
-        session.refusals = session.refusals.saturating_add(1);
-        let retry_at = now + retry_delay(&self.shared.config, session.refusals);
+        let config = &self.shared.config;
+        let retry_at = now
+            + session
+                .refusals
+                .add(now, config)
+                .max(config.reconnect_delay);
         session.publisher.suspend();
         if session.session_id().is_some() {
-            session.lost_published |= session.published() > 0;
+            session.lose_published();
             session.publisher.set_deadline(retry_at);
         } else {
             (session.stage, session.deadline) = (Stage::Waiting, retry_at);
@@ -253,7 +267,7 @@ impl Protocol {
         let session = &mut self.guaranteed.transacted[index];
         session.name.clear();
         session.publisher.forget_name();
-        session.lost_published |= session.published() > 0;
+        session.lose_published();
         for consumer in self.guaranteed.consumers.owned_by(session.link.id) {
             consumer.reception.forget();
         }

@@ -1,14 +1,18 @@
 //! How a consumer flow loses its binding: for a while, by a final failure, or on purpose.
 
+use std::time::Duration;
+
 use spinwire_codec::assured::{Message, Unbind, UnbindResponse};
 use spinwire_runtime::Nanos;
 
 use super::consumers::{Consumer, Stage};
-use super::retry_delay;
 use crate::dispatch::Notice;
 use crate::protocol::{Phase, Protocol};
 use crate::shared::Confirmation;
 use crate::{BrokerError, Cause, Error, Event, Flow, FlowState};
+
+/// Deadlines are found by looking at every flow. So long for each must pass between two looks.
+const SCAN_TIME: Duration = Duration::from_micros(2);
 
 impl Protocol {
     pub(super) fn handle_unbind_response(&mut self, now: Nanos, notice: &UnbindResponse<'_>) {
@@ -17,12 +21,7 @@ impl Protocol {
         };
         let consumer = &mut self.guaranteed.consumers[index];
         let refusal = BrokerError::new(notice.response);
-        if refusal.says("replay started") {
-            consumer.reception.forget();
-        }
-        consumer.terms.endpoint_error_id = notice
-            .endpoint_error_id
-            .or(consumer.terms.endpoint_error_id);
+        consumer.note_refusal(&refusal, notice.endpoint_error_id);
         let error = Error::Unbound {
             endpoint: consumer.flow.to_string(),
             reason: refusal,
@@ -42,15 +41,14 @@ impl Protocol {
         if consumer.is_closing {
             return self.end_flow(index, Ok(()));
         }
-        if consumer.fails_fast() || !error.may_pass() {
+        if consumer.binder.is_some() || !error.may_pass() {
             return self.fail_flow(index, error);
         }
         if consumer.owner.is_some() {
             // The broker has given up what the transaction took from this flow.
             consumer.reception.forget();
         }
-        let delay = retry_delay(&self.shared.config, consumer.refusals);
-        consumer.refusals = consumer.refusals.saturating_add(1);
+        let delay = consumer.refusals.add(now, &self.shared.config);
         self.let_go_of_flow(index);
         self.interrupt_flow(index, error, now + delay);
     }
@@ -121,7 +119,7 @@ impl Protocol {
                 this.shared.attention.add(index);
             }
             let (deadline, timer) = (consumer.deadline, consumer.reception.timer);
-            let (stage, fails_fast) = (consumer.stage(), consumer.fails_fast());
+            let (stage, fails_fast) = (consumer.stage(), consumer.binder.is_some());
             let earliest = &mut this.guaranteed.consumers.deadline;
             *earliest = timer.min(*earliest);
             match stage {
@@ -139,6 +137,10 @@ impl Protocol {
                 }
             }
         });
+        let consumers = &mut self.guaranteed.consumers;
+        consumers.deadline = consumers
+            .deadline
+            .max(now + SCAN_TIME * consumers.end() as u32);
         result
     }
 
@@ -150,7 +152,7 @@ impl Protocol {
     ) {
         match (self.guaranteed.consumers.find(flow), answer) {
             (Some(index), answer) => {
-                self.guaranteed.consumers[index].answers.extend(answer);
+                self.guaranteed.consumers[index].unbinders.extend(answer);
                 self.close_flow(now, index);
             }
             (None, Some(answer)) => self.shared.answer(&answer, Ok(())),
@@ -199,7 +201,7 @@ impl Protocol {
 
     pub(super) fn fail_first_binds(&mut self) {
         self.for_each_flow(|this, index| {
-            if this.guaranteed.consumers[index].fails_fast() {
+            if this.guaranteed.consumers[index].binder.is_some() {
                 this.fail_flow(index, Error::NotConnected);
             }
         });
@@ -231,12 +233,16 @@ impl Protocol {
                 .clone()
                 .map_or_else(FlowState::Down, |()| FlowState::Closed),
         );
-        if let (Err(error), false) = (result.clone(), consumer.fails_fast()) {
+        if let (Err(error), false) = (result.clone(), consumer.binder.is_some()) {
             self.queue.emit_always(Event::FlowDown { flow, error });
         }
         self.shared.reply_bell.ring();
-        for answer in &consumer.answers {
-            self.shared.answer(answer, result.clone());
+        if let Some(answer) = &consumer.binder {
+            self.shared
+                .answer(answer, result.and(Err(Error::NotConnected)));
+        }
+        for answer in &consumer.unbinders {
+            self.shared.answer(answer, Ok(()));
         }
     }
 

@@ -71,7 +71,9 @@ impl Sender {
         match mode {
             DeliveryMode::Direct => self.session.publish(to, message),
             DeliveryMode::Persistent => self.send_guaranteed(to, message, line),
-            DeliveryMode::NonPersistent => self.send_guaranteed(to, message.non_persistent(), line),
+            DeliveryMode::NonPersistent => {
+                self.send_guaranteed(to, message.persistent(false), line)
+            }
         }?;
         self.run.accepted.store(line, Relaxed);
         Ok(())
