@@ -392,10 +392,10 @@ fn json_describes_each_delivery_and_can_be_published_again() {
 }
 
 #[test]
-fn direct_messages_to_a_queue_come_with_a_warning() {
+fn messages_to_a_queue_are_confirmed_even_if_not_persistent() {
     let bus = Bus::with(config());
-    bus.run("pub --queue q", "a\n")
-        .ended(0, "warning: without --persistent");
+    bus.run("pub --queue q", format!("a\n{}\n", "x".repeat(2000)))
+        .ended(1, "line 2: rejected: ");
     let sub = bus.ready("sub --queue q --count 1");
     assert_eq!(sub.finish().succeeded().text(), "a\n");
 }

@@ -61,7 +61,7 @@ fn a_mistake_gives_status_64_and_its_reason_before_any_connection() {
         ("pub --url URL --topic a --create", "cannot be used with"),
         ("pub --url URL --json --create", "--queue"),
         ("pub --url URL --persistent", "--topic"),
-        ("pub --url URL --queue q --outcomes", "--persistent"),
+        ("pub --url URL --topic t --outcomes", "--persistent"),
         ("pub --url URL --queue q --outcomes --message m", "cannot be used with"),
         ("browse --url URL", "--queue"),
         ("request --url URL --topic a --queue q", "cannot be used with"),

@@ -41,10 +41,10 @@ pub(super) struct Reception {
     flow: Flow,
     /// The highest id received.
     last_id: u64,
-    /// The highest id that the broker has been told of ahead of its handling, and at least as many
-    /// as are still to be handled up to there.
+    /// The highest id that the broker has been told of ahead of its handling, and the most that
+    /// `last_serial` can be by then.
     expected_id: u64,
-    expected: u32,
+    expected_serial: u64,
     last_serial: u64,
     /// The message in each of the ledger's slots.
     ids: Box<[u64]>,
@@ -82,7 +82,7 @@ impl Reception {
         Self {
             last_id: NO_ID,
             expected_id: NO_ID,
-            expected: 0,
+            expected_serial: 0,
             last_serial: 0,
             ids: vec![NO_ID; capacity].into(),
             free: (0..capacity as u32).collect(),
@@ -125,7 +125,7 @@ impl Reception {
         self.threshold = span * u32::from(config.ack_threshold) / 100;
         // The broker stops at its own limit, which only settlements lift.
         self.settled_threshold = max_unacked.map_or(u32::MAX, |limit| limit / 2);
-        (self.expected_id, self.expected) = (NO_ID, 0);
+        self.expected_id = NO_ID;
         self.takes_negatives = takes_negatives;
         self.to_repeat = self.history.len();
         self.is_urgent = is_active;
@@ -144,7 +144,8 @@ impl Reception {
             && count as usize <= self.free.len()
             && !self.flow.is_transacted();
         if is_worthwhile {
-            (self.expected_id, self.expected, self.is_urgent) = (last_id, count, true);
+            (self.expected_id, self.is_urgent) = (last_id, true);
+            self.expected_serial = self.last_serial + u64::from(count);
         }
         is_worthwhile
     }
@@ -201,12 +202,7 @@ impl Reception {
         };
         self.ids[slot as usize] = id;
         self.flow.ledger().hold(receipt);
-        self.received += u32::from(id > self.expected_id || id <= self.last_id);
-        self.expected = if id < self.expected_id {
-            self.expected.saturating_sub(1)
-        } else {
-            0
-        };
+        self.received += u32::from(!self.is_expected(id));
         let last_id = self.last_id;
         self.last_id = last_id.max(id);
         (receipt, last_id)
@@ -215,10 +211,17 @@ impl Reception {
     /// Undoes the last [`admit`](Self::admit), of a message that nobody has seen.
     pub(super) fn retract(&mut self, receipt: Receipt, last_id: u64) {
         self.flow.ledger().revoke(receipt.slot);
-        self.ids[receipt.slot as usize] = NO_ID;
+        let id = std::mem::replace(&mut self.ids[receipt.slot as usize], NO_ID);
         self.free.push_front(receipt.slot);
-        self.received = self.received.saturating_sub(1);
+        self.last_serial -= 1;
         self.last_id = last_id;
+        self.received -= u32::from(!self.is_expected(id));
+    }
+
+    /// Whether an ack has covered this new message already.
+    #[inline(always)]
+    fn is_expected(&self, id: u64) -> bool {
+        self.last_id < id && id <= self.expected_id
     }
 
     /// Gathers the application's settlements. Returns false if it stopped at a full ack.
@@ -297,7 +300,11 @@ impl Reception {
     /// How many more messages may come.
     #[inline]
     pub(super) fn room(&self) -> u8 {
-        let held = (self.ids.len() - self.free.len()) as u32 + self.expected;
+        let expected = match self.is_expected(self.expected_id) {
+            true => self.expected_serial.saturating_sub(self.last_serial) as u32,
+            false => 0,
+        };
+        let held = (self.ids.len() - self.free.len()) as u32 + expected;
         let limit = self.limit.min(self.flow.max_unsettled());
         match self.flow.is_running() {
             true => (limit.saturating_sub(held)).min(self.flow.config().window.into()) as u8,
@@ -429,7 +436,7 @@ impl Reception {
         self.taken = Taken::default();
         self.unsent.clear();
         self.history.clear();
-        (self.expected_id, self.expected) = (NO_ID, 0);
+        self.expected_id = NO_ID;
         (self.last_id, self.to_repeat, self.received) = (NO_ID, 0, 0);
     }
 }

@@ -9,7 +9,7 @@ use std::{panic, thread};
 use anyhow::Result;
 use bumpalo::Bump;
 use clap::ArgGroup;
-use spinwire::PreparedDestination;
+use spinwire::{Destination, PreparedDestination};
 
 use self::outcomes::Outcomes;
 use self::sender::{Run, Sender};
@@ -30,7 +30,7 @@ use crate::{input, json, options};
 /// unconfirmed is sent by the next.
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("to").args(["topic", "queue", "json"]).required(true).multiple(true)))]
-#[command(group(ArgGroup::new("guaranteed").args(["persistent", "json"]).multiple(true)))]
+#[command(group(ArgGroup::new("guaranteed").args(["persistent", "queue", "json"]).multiple(true)))]
 #[command(after_help = "\
 Examples:
   spinwire pub --topic quotes/eur --message 1.0842
@@ -46,7 +46,7 @@ pub(crate) struct Publish {
     #[arg(short, long, value_parser = options::topic, conflicts_with = "queue")]
     topic: Option<PreparedDestination>,
 
-    /// Send to this queue. Without --persistent, a full queue drops messages and does not say so
+    /// Send to this queue. Without --persistent the messages are non-persistent, and still confirmed
     #[arg(short, long, value_parser = options::queue_name)]
     queue: Option<String>,
 
@@ -89,9 +89,6 @@ impl Publish {
             session.provision(queue)?;
         }
         let (session, receiver) = self.connection.open()?;
-        if self.queue.is_some() && !self.persistent && !self.json {
-            log::warn!("without --persistent, nothing confirms that the queue stores a message");
-        }
         let (interrupt, run) = (Interrupt::catch()?, Arc::new(Run::new()));
         let outcomes = Outcomes::new(Arc::clone(&run), self.outcomes);
         // Reading may block for good, so it has a thread that can be left behind.
@@ -108,13 +105,20 @@ impl Publish {
 
     fn send(&self, sender: &mut Sender) -> Result<()> {
         let queue = self.queue.as_deref().map(options::queue).transpose()?;
-        let mode = match self.persistent {
-            true => DeliveryMode::Persistent,
-            false => DeliveryMode::Direct,
-        };
         match self.topic.as_ref().or(queue.as_ref()) {
-            Some(to) if !self.json => self.send_payloads(sender, to, mode),
-            to => self.send_json_lines(sender, to, mode),
+            Some(to) if !self.json => {
+                self.send_payloads(sender, to, self.mode_for(to.destination()))
+            }
+            to => self.send_json_lines(sender, to),
+        }
+    }
+
+    /// A queue makes a direct message non-persistent anyway, but would drop it without a word when full.
+    fn mode_for(&self, to: Destination<'_>) -> DeliveryMode {
+        match to {
+            _ if self.persistent => DeliveryMode::Persistent,
+            Destination::Queue(_) => DeliveryMode::NonPersistent,
+            Destination::Topic(_) => DeliveryMode::Direct,
         }
     }
 
@@ -131,12 +135,7 @@ impl Publish {
         self.for_each(|payload, number| sender.send(to, template.fill(payload)?, mode, number))
     }
 
-    fn send_json_lines(
-        &self,
-        sender: &mut Sender,
-        to: Option<&PreparedDestination>,
-        mode: DeliveryMode,
-    ) -> Result<()> {
+    fn send_json_lines(&self, sender: &mut Sender, to: Option<&PreparedDestination>) -> Result<()> {
         let mut arena = Bump::new();
         self.for_each(|line, number| {
             let Some(line) = input::content(line) else {
@@ -145,11 +144,14 @@ impl Publish {
             arena.reset();
             let message: json::Message<'_> = json::parse(line)?;
             let outgoing = message.to_wire(&arena)?;
-            let mode = message.delivery_mode().unwrap_or(mode);
-            match to {
-                Some(to) => sender.send(to, outgoing, mode, number),
-                None => sender.send(&message.destination()?, outgoing, mode, number),
-            }
+            let to = match to {
+                Some(to) => to,
+                None => &message.destination()?,
+            };
+            let mode = message
+                .delivery_mode()
+                .unwrap_or_else(|| self.mode_for(to.destination()));
+            sender.send(to, outgoing, mode, number)
         })
     }
 
