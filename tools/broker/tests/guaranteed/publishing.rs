@@ -305,3 +305,16 @@ fn an_exception_holds_in_whatever_order_queues_take_it_up() {
     rig.fill("t/x", &["x"]);
     assert_eq!(names.map(|name| rig.depth(name).0), [0, 0, 1, 0]);
 }
+
+#[test]
+fn a_message_that_only_direct_subscribers_had_is_not_taken_again_after_a_crash() {
+    let mut rig = Rig::new();
+    let (mut old, subscriber) = (rig.publisher(), rig.client());
+    rig.send(subscriber, &subscribe("t"));
+    rig.publish(&mut old, "t", &["a"]);
+    rig.turn();
+    assert_eq!(rig.heard(subscriber), [OK]);
+    assert_eq!(rig.hear(subscriber), ["t: a"]);
+    rig.crash();
+    assert_eq!(rig.resume(&old, 0).unwrap().last, 1);
+}

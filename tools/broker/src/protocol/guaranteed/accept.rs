@@ -76,10 +76,16 @@ impl BrokerCore {
             return Ok(planned);
         }
         let is_queued = self.plan_len() > 0;
-        if is_queued {
+        // Without a record, a message that subscribers have had could be taken again after a crash.
+        if is_queued || is_demoted {
             self.draft_progress(number, header.message_id);
-            let label = self.label(id, body, header.redelivered);
-            if let Err(reason) = verdict_of(self.store_planned(label, message))? {
+            let written = if is_queued {
+                let label = self.label(id, body, header.redelivered);
+                self.store_planned(label, message)
+            } else {
+                self.spool.write(Space::Ordinary)
+            };
+            if let Err(reason) = verdict_of(written)? {
                 return Ok(Err(reason));
             }
             self.publishers[number].recorded = Some(header.message_id);
