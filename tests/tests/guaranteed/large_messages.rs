@@ -97,7 +97,8 @@ fn windows_stay_shut_just_while_the_overflow_budget_is_exceeded() {
             client.bind(roomy).unwrap();
             client.stall_until(|client| client.counters().messages_received > 0);
             (0..5).for_each(|_| client.round_trip());
-            assert!(client.counters().messages_received <= 2);
+            // The window may be reopened once, ahead of the first message's allocation.
+            assert_matches!(client.counters().messages_received, 1..=4);
             without_timers(|number| client.expect([number]));
         });
     }
