@@ -117,19 +117,23 @@ impl<'a> Frame<'a> {
         frame[0] |= flag::DISCARD_INDICATION;
     }
 
-    /// Whether `bytes` start with a guaranteed message, however little of it has come.
+    /// Whether `bytes` start with a direct message, however little of it has come.
     #[inline(always)]
-    pub fn starts_guaranteed(bytes: &[u8]) -> bool {
-        matches!(bytes, [flags, protocol, ..]
-            if flags & flag::GUARANTEED != 0 && protocol & PROTOCOL_MASK == Protocol::MESSAGE.0)
+    pub fn starts_direct(bytes: &[u8]) -> bool {
+        Self::starts_message(bytes, 0)
     }
 
-    /// Whether the frame is a message, and not a guaranteed one.
+    /// The same for a guaranteed message.
     #[inline(always)]
-    pub fn is_direct_message(&self) -> bool {
-        let start = u16::from_le_bytes([self.bytes[0], self.bytes[1]]);
-        start & u16::from_le_bytes([flag::GUARANTEED, PROTOCOL_MASK])
-            == u16::from_le_bytes([0, Protocol::MESSAGE.0])
+    pub fn starts_guaranteed(bytes: &[u8]) -> bool {
+        Self::starts_message(bytes, flag::GUARANTEED)
+    }
+
+    #[inline(always)]
+    fn starts_message(bytes: &[u8], guaranteed_flag: u8) -> bool {
+        let mask = u16::from_le_bytes([flag::GUARANTEED, PROTOCOL_MASK]);
+        let wanted = u16::from_le_bytes([guaranteed_flag, Protocol::MESSAGE.0]);
+        (bytes.first_chunk()).is_some_and(|&start| u16::from_le_bytes(start) & mask == wanted)
     }
 
     /// All of the frame's bytes.

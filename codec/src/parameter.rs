@@ -112,7 +112,7 @@ impl<'a> Parameters<'a> {
     #[inline(always)]
     pub(crate) fn take_usual(&mut self) -> (Option<&'a [u8]>, Option<&'a [u8]>) {
         let (topic, summary) = (self.next_if(id::TOPIC), self.next_if(id::CONTENTS));
-        self.next_if(id::PRIORITY);
+        self.next_sized::<1>(id::PRIORITY);
         (topic, summary)
     }
 

@@ -51,11 +51,12 @@ impl<'a> Outline<'a> {
     }
 
     #[inline(never)]
-    fn with_others(mut self, mut parameters: Parameters<'a>) -> Result<Self, DecodeError> {
+    fn from_any(mut parameters: Parameters<'a>) -> Result<Self, DecodeError> {
+        let mut outline = Self::from_usual(&mut parameters);
         while let Some(parameter) = parameters.next()? {
-            self.note(&parameter)?;
+            outline.note(&parameter)?;
         }
-        Ok(self)
+        Ok(outline)
     }
 
     #[inline(always)]
@@ -146,7 +147,8 @@ impl<'a> MessageView<'a> {
         let mut parameters = frame.parameters();
         let mut outline = Outline::from_usual(&mut parameters);
         if !parameters.is_empty() {
-            outline = outline.with_others(parameters)?;
+            // From the start, so that what has been read need not be kept in memory for this.
+            outline = Outline::from_any(frame.parameters())?;
         }
         outline.view(frame)
     }

@@ -5,6 +5,8 @@
 //! | receive timestamp: u64 | ticket: 5 x u64  | the frame |             a guaranteed message
 //! ```
 
+use spinwire_codec::{Frame, MessageView};
+
 use super::Delivery;
 use crate::message::{Ticket, Timestamp};
 use crate::{Message, Receipt, RequestError, RequestId};
@@ -155,6 +157,11 @@ impl<'a> GuaranteedRecord<'a> {
             counts_deliveries,
             is_repeat,
         };
-        Self(Message::reparse(frame, Timestamp(word(0))), ticket)
+        let parsed = Frame::parse(frame).and_then(
+            #[inline(always)]
+            |frame| MessageView::parse_guaranteed(frame),
+        );
+        let (view, _) = parsed.expect("these bytes have been parsed before");
+        Self(Message::new(view, Timestamp(word(0))), ticket)
     }
 }

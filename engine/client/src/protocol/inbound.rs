@@ -1,7 +1,5 @@
 //! Acting on the frames that arrive.
 
-use std::hint;
-
 use spinwire_codec::{
     DecodeError, Frame, MAX_FRAME_LEN, MessageView, Protocol as FrameKind, Rejection, Split,
 };
@@ -27,6 +25,9 @@ pub(crate) enum Stop {
     Interrupted,
 }
 
+/// How many frames of one kind were handled, and `None` if one of the other kind follows.
+type Run = (usize, Result<Option<Stop>, Cause>);
+
 impl Protocol {
     /// Bytes have been read, whether or not they make a frame.
     #[inline]
@@ -47,66 +48,76 @@ impl Protocol {
             || self.guaranteed.is_awaiting()
     }
 
-    /// Handles a run of messages from `bytes`, and the frame that ends the run. Returns how many
-    /// frames that was.
+    /// Handles frames from `bytes` until one calls for a stop. Returns how many that was.
     ///
     /// `handled` counts the bytes that are done with. It is kept current, so that a handler's panic
     /// does not lead to a message being delivered twice.
     #[inline]
     pub(crate) fn handle_input(
         &mut self,
-        (now, received_at): (Nanos, Timestamp),
+        times @ (now, received_at): (Nanos, Timestamp),
         bytes: &mut [u8],
         handled: &mut usize,
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
     ) -> (usize, Stop) {
-        if self.dropped_last
-            && *handled < bytes.len()
-            && !Frame::starts_guaranteed(&bytes[*handled..])
-        {
-            Frame::set_discard_indication(&mut bytes[*handled..]);
+        let mut frames = 0;
+        loop {
+            let (run, stop) =
+                if Frame::starts_direct(&bytes[*handled..]) && self.phase != Phase::LoggingIn {
+                    if self.dropped_last {
+                        Frame::set_discard_indication(&mut bytes[*handled..]);
+                    }
+                    self.handle_direct_messages(received_at, bytes, handled, wire, dispatch)
+                } else {
+                    self.handle_other_frames(times, bytes, handled, wire, dispatch)
+                };
+            frames += run;
+            match stop {
+                Ok(None) => {}
+                Ok(Some(Stop::Interrupted)) => return (frames + 1, Stop::Interrupted),
+                Ok(Some(stop)) => return (frames, stop),
+                Err(cause) => {
+                    self.handle_loss(now, cause);
+                    return (frames + 1, Stop::Interrupted);
+                }
+            }
         }
-        let logging_in = self.phase == Phase::LoggingIn;
-        let limit = if logging_in {
-            MAX_FRAME_LEN_BEFORE_LOGIN
-        } else {
-            MAX_FRAME_LEN
-        };
+    }
+
+    /// Direct messages have a loop to themselves, which keeps it small enough for the registers.
+    #[inline(never)]
+    fn handle_direct_messages(
+        &mut self,
+        received_at: Timestamp,
+        bytes: &[u8],
+        handled: &mut usize,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> Run {
         let mut rest = &bytes[*handled..];
-        let (mut messages, mut others) = (0, 0);
+        let mut messages = 0;
         let stop = loop {
-            let frame = match Frame::split(rest, limit) {
-                Ok(Split::Frame(frame)) => frame,
-                Ok(Split::Partial { needed }) => break Ok(Stop::Partial { needed }),
+            let frame = match Frame::split(rest, MAX_FRAME_LEN) {
+                Ok(Split::Frame(frame)) if Frame::starts_direct(rest) => frame,
+                Ok(Split::Frame(_)) => break Ok(None),
+                Ok(Split::Partial { needed }) => break Ok(Some(Stop::Partial { needed })),
                 Err(error) => break Err(error.into()),
             };
-            if !frame.is_direct_message() || logging_in {
-                hint::cold_path();
-                let times = (now, received_at);
-                let (frames, stop) = self.handle_others(times, bytes, handled, wire, dispatch);
-                others += frames;
-                if let Some(stop) = stop.transpose() {
-                    break stop;
-                }
-                rest = &bytes[*handled..];
-                continue;
-            }
             let len = frame.as_bytes().len();
             rest = &rest[len..];
             *handled += len;
             let message = match MessageView::parse(frame) {
                 Ok(view) => Message::new(view, received_at),
-                Err(DecodeError::Rejection) => break self.handle_rejection(frame),
+                Err(DecodeError::Rejection) => break self.handle_rejection(frame).map(Some),
                 Err(error) if error.spoils_only_the_message() => {
                     self.note_drop(DropReason::Undecodable(error));
-                    break Ok(Stop::Interrupted);
+                    break Ok(Some(Stop::Interrupted));
                 }
                 Err(error) => break Err(error.into()),
             };
             // Replies come to the inbox, whose first byte (`#` on known brokers) few topics share.
             let outcome = if message.topic().as_bytes().first() == Some(&self.inbox_initial) {
-                hint::cold_path();
                 self.deliver_possible_reply(frame.as_bytes(), received_at, wire, dispatch)
             } else {
                 Some(dispatch.dispatch(Delivery::Message(message), self.ports(wire)))
@@ -115,61 +126,58 @@ impl Protocol {
                 Some(Outcome::Taken) | None => messages += 1,
                 Some(Outcome::Paused) => {
                     *handled -= len;
-                    break Ok(Stop::Paused);
+                    break Ok(Some(Stop::Paused));
                 }
                 Some(Outcome::Dropped(reason)) => {
                     self.note_drop(reason);
-                    break Ok(Stop::Interrupted);
+                    break Ok(Some(Stop::Interrupted));
                 }
             }
             if message.discard_indication() {
                 self.note_discard_indication(outcome.is_some());
-                break Ok(Stop::Interrupted);
+                break Ok(Some(Stop::Interrupted));
             }
         };
         self.shared.counters.messages_received.add(messages as u64);
-        let frames = messages + others;
-        match stop {
-            Ok(Stop::Interrupted) => (frames + 1, Stop::Interrupted),
-            Ok(stop) => (frames, stop),
-            Err(cause) => {
-                self.handle_loss(now, cause);
-                (frames + 1, Stop::Interrupted)
-            }
-        }
+        (messages, stop)
     }
 
-    /// Handles a run of frames that are not direct messages, which keeps their loop small. Returns
-    /// how many, and `None` if the caller can go on to the next frame.
     #[inline(never)]
-    fn handle_others(
+    fn handle_other_frames(
         &mut self,
         times @ (now, _): (Nanos, Timestamp),
         bytes: &[u8],
         handled: &mut usize,
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
-    ) -> (usize, Result<Option<Stop>, Cause>) {
+    ) -> Run {
+        let logging_in = self.phase == Phase::LoggingIn;
+        let limit = if logging_in {
+            MAX_FRAME_LEN_BEFORE_LOGIN
+        } else {
+            MAX_FRAME_LEN
+        };
         let mut frames = 0;
         let stop = loop {
             let rest = &bytes[*handled..];
-            let Ok(frame) = Frame::parse(rest) else {
-                break Ok(None);
+            let frame = match Frame::split(rest, limit) {
+                Ok(Split::Frame(frame)) => frame,
+                Ok(Split::Partial { needed }) => break Ok(Some(Stop::Partial { needed })),
+                Err(error) => break Err(error.into()),
             };
             let len = frame.as_bytes().len();
             if frame.protocol() != FrameKind::MESSAGE {
                 *handled += len;
                 match self.handle_control(now, frame) {
-                    Ok(None) => frames += 1,
+                    Ok(None) => {}
                     stop => break stop,
                 }
-            } else if self.phase == Phase::LoggingIn {
+            } else if logging_in {
                 break Err(
                     DecodeError::Malformed("login: a message came before the response").into(),
                 );
-            } else if frame.is_direct_message() {
-                // After a drop, the next direct message has to be marked first.
-                break Ok(self.dropped_last.then_some(Stop::Interrupted));
+            } else if Frame::starts_direct(rest) {
+                break Ok(None);
             } else {
                 if std::mem::take(&mut self.has_fresh_input) {
                     self.acknowledge_ahead(now, rest, wire);
@@ -184,8 +192,8 @@ impl Protocol {
                     }
                     Err(cause) => break Err(cause),
                 }
-                frames += 1;
             }
+            frames += 1;
         };
         (frames, stop)
     }
