@@ -117,22 +117,17 @@ impl<'a> Frame<'a> {
         frame[0] |= flag::DISCARD_INDICATION;
     }
 
-    /// Whether `bytes` start with a direct message, however little of it has come.
-    #[inline(always)]
-    pub fn starts_direct(bytes: &[u8]) -> bool {
-        Self::starts_message(bytes, 0)
-    }
-
-    /// The same for a guaranteed message.
+    /// Whether `bytes` start with a guaranteed message, however little of it has come.
     #[inline(always)]
     pub fn starts_guaranteed(bytes: &[u8]) -> bool {
-        Self::starts_message(bytes, flag::GUARANTEED)
+        Self::starts_message(bytes, flag::GUARANTEED, flag::GUARANTEED)
     }
 
+    /// Whether `bytes` start with a message that has just these `flags`, out of those in `mask`.
     #[inline(always)]
-    fn starts_message(bytes: &[u8], guaranteed_flag: u8) -> bool {
-        let mask = u16::from_le_bytes([flag::GUARANTEED, PROTOCOL_MASK]);
-        let wanted = u16::from_le_bytes([guaranteed_flag, Protocol::MESSAGE.0]);
+    pub(crate) fn starts_message(bytes: &[u8], mask: u8, flags: u8) -> bool {
+        let mask = u16::from_le_bytes([mask, PROTOCOL_MASK]);
+        let wanted = u16::from_le_bytes([flags, Protocol::MESSAGE.0]);
         (bytes.first_chunk()).is_some_and(|&start| u16::from_le_bytes(start) & mask == wanted)
     }
 

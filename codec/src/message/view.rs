@@ -153,6 +153,24 @@ impl<'a> MessageView<'a> {
         outline.view(frame)
     }
 
+    /// The message that `stream` starts with, if it is all there and is of the commonest kind: direct,
+    /// with no discard indication, and with nothing in its frame header but the topic, the contents
+    /// summary and the priority. For any other frame, use [`Frame::split`] and [`parse`](Self::parse).
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn parse_plain(stream: &'a [u8]) -> Option<Self> {
+        if !Frame::starts_message(stream, flag::GUARANTEED | flag::DISCARD_INDICATION, 0) {
+            return None;
+        }
+        let frame = Frame::parse(stream).ok()?;
+        let mut parameters = frame.parameters();
+        let (topic, summary) = parameters.take_usual();
+        let outline = Outline {
+            topic: topic?,
+            sections: summary.map(Sections::Summary),
+        };
+        parameters.is_empty().then_some(outline)?.view(frame).ok()
+    }
+
     /// As [`parse`](Self::parse) and [`guaranteed_header`](Self::guaranteed_header), in one pass.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn parse_guaranteed(frame: Frame<'a>) -> Result<(Self, GuaranteedHeader), DecodeError> {

@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use spinwire_codec::assured::AssuredCtrl;
 use spinwire_codec::{
-    DecodeError, Frame, Login, LoginResponse, MessageView, Outgoing, Payload, Rejection,
-    Subscription, SubscriptionResponse, Value,
+    DecodeError, Frame, GuaranteedHeader, Login, LoginResponse, MessageView, Outgoing, Payload,
+    Rejection, Subscription, SubscriptionResponse, Value,
 };
 
 use crate::guaranteed::reframe;
@@ -28,7 +28,32 @@ fn read_everything(bytes: &[u8]) -> bool {
         SubscriptionResponse::parse(frame),
     ));
     show((Rejection::parse(frame), AssuredCtrl::parse(frame)));
+    check_short_cuts(frame);
     MessageView::parse(frame).is_ok_and(read_message)
+}
+
+/// The quicker ways to a message agree with the general one.
+fn check_short_cuts(frame: Frame<'_>) {
+    fn parts(message: MessageView<'_>) -> impl PartialEq + Debug {
+        (
+            message.topic(),
+            message.xml(),
+            message.attachment(),
+            message.is_reply(),
+        )
+    }
+
+    let general = MessageView::parse(frame).map(parts);
+    if let Some(plain) = MessageView::parse_plain(frame.as_bytes()) {
+        assert!(!plain.is_guaranteed() && !plain.discard_indication());
+        assert_eq!(general, Ok(parts(plain)));
+    }
+    let in_one_pass =
+        MessageView::parse_guaranteed(frame).map(|(view, header)| (parts(view), header));
+    assert_eq!(
+        in_one_pass.ok(),
+        general.ok().zip(GuaranteedHeader::parse(frame).ok())
+    );
 }
 
 fn read_message(message: MessageView<'_>) -> bool {

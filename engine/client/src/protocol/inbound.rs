@@ -25,9 +25,6 @@ pub(crate) enum Stop {
     Interrupted,
 }
 
-/// How many frames of one kind were handled, and `None` if one of the other kind follows.
-type Run = (usize, Result<Option<Stop>, Cause>);
-
 impl Protocol {
     /// Bytes have been read, whether or not they make a frame.
     #[inline]
@@ -63,16 +60,21 @@ impl Protocol {
     ) -> (usize, Stop) {
         let mut frames = 0;
         loop {
-            let (run, stop) =
-                if Frame::starts_direct(&bytes[*handled..]) && self.phase != Phase::LoggingIn {
-                    if self.dropped_last {
-                        Frame::set_discard_indication(&mut bytes[*handled..]);
+            if self.phase != Phase::LoggingIn && !self.dropped_last {
+                let (messages, outcome) =
+                    self.handle_plain_messages(received_at, bytes, handled, wire, dispatch);
+                frames += messages;
+                match outcome {
+                    Outcome::Taken => {}
+                    Outcome::Paused => return (frames, Stop::Paused),
+                    Outcome::Dropped(reason) => {
+                        self.note_drop(reason);
+                        return (frames + 1, Stop::Interrupted);
                     }
-                    self.handle_direct_messages(received_at, bytes, handled, wire, dispatch)
-                } else {
-                    self.handle_other_frames(times, bytes, handled, wire, dispatch)
-                };
-            frames += run;
+                }
+            }
+            let (others, stop) = self.handle_other_frames(times, bytes, handled, wire, dispatch);
+            frames += others;
             match stop {
                 Ok(None) => {}
                 Ok(Some(Stop::Interrupted)) => return (frames + 1, Stop::Interrupted),
@@ -85,72 +87,55 @@ impl Protocol {
         }
     }
 
-    /// Direct messages have a loop to themselves, which keeps it small enough for the registers.
+    /// Dispatches direct messages for as long as they need nothing else, in a loop small enough for
+    /// the registers. Returns how many were taken, and what became of the last.
     #[inline(never)]
-    fn handle_direct_messages(
+    fn handle_plain_messages(
         &mut self,
         received_at: Timestamp,
         bytes: &[u8],
         handled: &mut usize,
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
-    ) -> Run {
+    ) -> (usize, Outcome) {
         let mut rest = &bytes[*handled..];
-        let mut messages = 0;
-        let stop = loop {
-            let frame = match Frame::split(rest, MAX_FRAME_LEN) {
-                Ok(Split::Frame(frame)) if Frame::starts_direct(rest) => frame,
-                Ok(Split::Frame(_)) => break Ok(None),
-                Ok(Split::Partial { needed }) => break Ok(Some(Stop::Partial { needed })),
-                Err(error) => break Err(error.into()),
-            };
-            let len = frame.as_bytes().len();
+        let (mut messages, mut outcome) = (0, Outcome::Taken);
+        while let Some(view) = MessageView::parse_plain(rest)
+            && !self.may_be_reply(&view)
+        {
+            let len = view.frame().as_bytes().len();
             rest = &rest[len..];
             *handled += len;
-            let message = match MessageView::parse(frame) {
-                Ok(view) => Message::new(view, received_at),
-                Err(DecodeError::Rejection) => break self.handle_rejection(frame).map(Some),
-                Err(error) if error.spoils_only_the_message() => {
-                    self.note_drop(DropReason::Undecodable(error));
-                    break Ok(Some(Stop::Interrupted));
-                }
-                Err(error) => break Err(error.into()),
-            };
-            // Replies come to the inbox, whose first byte (`#` on known brokers) few topics share.
-            let outcome = if message.topic().as_bytes().first() == Some(&self.inbox_initial) {
-                self.deliver_possible_reply(frame.as_bytes(), received_at, wire, dispatch)
-            } else {
-                Some(dispatch.dispatch(Delivery::Message(message), self.ports(wire)))
-            };
-            match outcome {
-                Some(Outcome::Taken) | None => messages += 1,
-                Some(Outcome::Paused) => {
-                    *handled -= len;
-                    break Ok(Some(Stop::Paused));
-                }
-                Some(Outcome::Dropped(reason)) => {
-                    self.note_drop(reason);
-                    break Ok(Some(Stop::Interrupted));
-                }
+            outcome = dispatch.dispatch(
+                Delivery::Message(Message::new(view, received_at)),
+                self.ports(wire),
+            );
+            if outcome != Outcome::Taken {
+                *handled -= if outcome == Outcome::Paused { len } else { 0 };
+                break;
             }
-            if message.discard_indication() {
-                self.note_discard_indication(outcome.is_some());
-                break Ok(Some(Stop::Interrupted));
-            }
-        };
+            messages += 1;
+        }
         self.shared.counters.messages_received.add(messages as u64);
-        (messages, stop)
+        (messages, outcome)
     }
 
+    /// Replies come to the inbox, whose first byte (`#` on known brokers) few topics share.
+    #[inline(always)]
+    fn may_be_reply(&self, message: &MessageView<'_>) -> bool {
+        message.topic().as_bytes().first() == Some(&self.inbox_initial)
+    }
+
+    /// Handles frames up to and including a direct message, after which it returns `None`.
     #[inline(never)]
     fn handle_other_frames(
         &mut self,
-        times @ (now, _): (Nanos, Timestamp),
-        bytes: &[u8],
+        times @ (now, received_at): (Nanos, Timestamp),
+        bytes: &mut [u8],
         handled: &mut usize,
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
-    ) -> Run {
+    ) -> (usize, Result<Option<Stop>, Cause>) {
         let logging_in = self.phase == Phase::LoggingIn;
         let limit = if logging_in {
             MAX_FRAME_LEN_BEFORE_LOGIN
@@ -176,8 +161,16 @@ impl Protocol {
                 break Err(
                     DecodeError::Malformed("login: a message came before the response").into(),
                 );
-            } else if Frame::starts_direct(rest) {
-                break Ok(None);
+            } else if !Frame::starts_guaranteed(rest) {
+                let frame = &mut bytes[*handled..][..len];
+                *handled += len;
+                let stop = self.handle_direct_message(frame, received_at, wire, dispatch);
+                match stop {
+                    Ok(Some(Stop::Paused)) => *handled -= len,
+                    Ok(None) => frames += 1,
+                    _ => {}
+                }
+                break stop;
             } else {
                 if std::mem::take(&mut self.has_fresh_input) {
                     self.acknowledge_ahead(now, rest, wire);
@@ -196,6 +189,43 @@ impl Protocol {
             frames += 1;
         };
         (frames, stop)
+    }
+
+    /// Takes a direct message of any kind. Returns `None` if the next frame may follow at once.
+    #[inline(never)]
+    fn handle_direct_message(
+        &mut self,
+        frame: &mut [u8],
+        received_at: Timestamp,
+        wire: &mut dyn Wire,
+        dispatch: &mut impl Dispatch,
+    ) -> Result<Option<Stop>, Cause> {
+        if self.dropped_last {
+            Frame::set_discard_indication(frame);
+        }
+        let frame = Frame::parse(frame)?;
+        let message = match MessageView::parse(frame) {
+            Ok(view) => Message::new(view, received_at),
+            Err(DecodeError::Rejection) => return self.handle_rejection(frame).map(Some),
+            Err(error) if error.spoils_only_the_message() => {
+                self.note_drop(DropReason::Undecodable(error));
+                return Ok(Some(Stop::Interrupted));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let outcome = self.deliver_possible_reply(message, wire, dispatch);
+        match outcome {
+            Some(Outcome::Taken) | None => self.shared.counters.messages_received.add(1),
+            Some(Outcome::Paused) => return Ok(Some(Stop::Paused)),
+            Some(Outcome::Dropped(reason)) => {
+                self.note_drop(reason);
+                return Ok(Some(Stop::Interrupted));
+            }
+        }
+        if message.discard_indication() {
+            self.note_discard_indication(outcome.is_some());
+        }
+        Ok(None)
     }
 
     #[inline(always)]
@@ -226,18 +256,20 @@ impl Protocol {
 
     /// Delivers a message that may be the reply to one of our requests.
     /// Returns `None` if it went to a waiting thread instead of being dispatched.
-    #[inline(never)]
+    #[inline(always)]
     fn deliver_possible_reply(
         &mut self,
-        frame: &[u8],
-        received_at: Timestamp,
+        message: Message<'_>,
         wire: &mut dyn Wire,
         dispatch: &mut impl Dispatch,
     ) -> Option<Outcome> {
-        let message = Message::reparse(frame, received_at);
         // A handler may have sent the request since this poll began.
         self.requests.adopt_started(&self.shared);
-        let (request, delivery) = match RequestId::answered_by(&message) {
+        let (request, delivery) = match self
+            .may_be_reply(&message)
+            .then(|| RequestId::answered_by(&message))
+            .flatten()
+        {
             None => (None, Delivery::Message(message)),
             Some(id) => match self.requests.is_blocking(id) {
                 None => (None, Delivery::Late(message)),

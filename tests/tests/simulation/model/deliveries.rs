@@ -128,11 +128,8 @@ impl Model {
         trace!("receives m{serial} directly");
         Happening::DeliveredDirect.count();
         let message = &self.messages[serial];
-        // A broker that stored nothing of a guaranteed message cannot know it after a crash.
-        let is_unrecorded =
-            message.origin != Origin::Direct && message.route == Route::NO_DURABLE_QUEUE;
         check!(
-            had.insert(serial) || message.resends > 0 || is_unrecorded,
+            had.insert(serial) || message.resends > 0,
             NoUnflaggedDuplicate,
             "m{serial} reached a subscriber twice"
         );
