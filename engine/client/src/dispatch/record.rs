@@ -157,10 +157,7 @@ impl<'a> GuaranteedRecord<'a> {
             counts_deliveries,
             is_repeat,
         };
-        let parsed = Frame::parse(frame).and_then(
-            #[inline(always)]
-            |frame| MessageView::parse_guaranteed(frame),
-        );
+        let parsed = Frame::parse(frame).and_then(MessageView::parse_guaranteed);
         let (view, _) = parsed.expect("these bytes have been parsed before");
         Self(Message::new(view, Timestamp(word(0))), ticket)
     }
