@@ -11,6 +11,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
+use std::thread;
+use std::time::Duration;
 
 use spinwire_codec::{DeliveryMode, Frame, MessageView};
 use spinwire_runtime::log::{
@@ -120,7 +122,7 @@ impl Journal {
         sequence_number_at: u32,
         frame: &[u8],
     ) -> Result<u64, SendError> {
-        self.record_done(writer, self.done());
+        let _ = self.record_done(writer, self.done());
         let log = writer.log.as_mut().ok_or(SendError::NotConnected)?;
         let has_token = entry.reporting == Reporting::Handler;
         let flags = [has_token, entry.mode == DeliveryMode::Persistent].map(u8::from);
@@ -197,19 +199,19 @@ impl Journal {
     /// Records what is done with. It does not wait for a sender, whose next message will do that.
     pub(crate) fn checkpoint(&self) {
         if let Ok(mut writer) = self.writer.try_lock() {
-            self.record_done(&mut writer, self.done());
+            let _ = self.record_done(&mut writer, self.done());
         }
     }
 
+    /// Without the record, messages are at worst sent again.
     #[inline]
-    fn record_done(&self, writer: &mut Writer, done: u64) {
-        if let Some(log) = writer.log.as_mut().filter(|_| done > writer.done) {
-            // Without the record, messages are at worst sent again.
-            if log.append_reserved(&[&[DONE], &done.to_le_bytes()]).is_ok() {
-                writer.done = done;
-            }
-            log.release_before(Position(done + 1));
-        }
+    fn record_done(&self, writer: &mut Writer, done: u64) -> Result<(), AppendError> {
+        let Some(log) = writer.log.as_mut().filter(|_| done > writer.done) else {
+            return Ok(());
+        };
+        let appended = log.append_reserved(&[&[DONE], &done.to_le_bytes()]);
+        log.release_before(Position(done + 1));
+        appended.map(|_| writer.done = done)
     }
 
     /// Syncs and unlocks. If the application gets a close report, that speaks for the outcomes which
@@ -221,7 +223,14 @@ impl Journal {
             self.done()
         };
         let mut writer = self.lock();
-        self.record_done(&mut writer, done);
+        // The worker soon makes room or finds that it cannot.
+        while self.record_done(&mut writer, done) == Err(AppendError::NotReady) {
+            match writer.worker.as_mut().map(Worker::work) {
+                Some(true) => {}
+                Some(false) => break,
+                None => thread::sleep(Duration::from_millis(1)),
+            }
+        }
         writer.worker.take().into_iter().for_each(Worker::finish);
         writer.thread = None;
         writer.log = None;

@@ -218,7 +218,7 @@ impl Mover {
         // No outage here is as long as the broker remembers a session, so only a commit that was
         // repeated after one of its flows was lost may be left in doubt.
         let is_in_doubt = matches!(verdict, Err(CommitError::InDoubt(_)));
-        let may_be_in_doubt = has_cause && outages_before != Some(outages);
+        let may_be_in_doubt = stage.model.has_had_trouble();
         check!(
             !is_in_doubt || may_be_in_doubt,
             WholeOrAbsent,

@@ -100,7 +100,11 @@ impl Model {
 
     /// Whether the broker can have cause to refuse a commit, apart from the application's own doing.
     pub(crate) fn may_refuse_commit(&self) -> bool {
-        self.may_reject || self.trouble > Trouble::None
+        self.may_reject || self.has_had_trouble()
+    }
+
+    pub(crate) fn has_had_trouble(&self) -> bool {
+        self.trouble > Trouble::None
     }
 
     fn tick(&mut self) -> Moment {

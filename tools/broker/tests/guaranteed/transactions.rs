@@ -207,6 +207,18 @@ fn a_commit_runs_when_its_missing_message_arrives_even_if_the_disk_is_behind() {
 }
 
 #[test]
+fn a_commit_that_has_waited_lets_a_flow_at_its_limit_go_on() {
+    let mut limited = queue("q", &[]);
+    limited.max_unacknowledged = 3;
+    let mut rig = Rig::with([limited, queue("out", &[])]);
+    rig.fill(Q, &["a", "b", "c", "d"]);
+    let (mut session, _) = waiting_commit(&mut rig);
+    rig.publish(&mut session.publisher, OUT, &["y"]);
+    rig.run();
+    assert_eq!(rig.depth("q"), (1, 1));
+}
+
+#[test]
 fn a_commit_under_a_new_tag_is_a_repeat_even_after_a_reconnect_or_a_crash() {
     for outage in ["none", "reconnect", "crash"] {
         let mut rig = rig();

@@ -210,6 +210,8 @@ impl BrokerCore {
                 self.drop_entry(number, delivery.sequence);
             }
             self.endpoints[number].flow(consumed.flow_id).unsettled = unsettled;
+            // The flow may have been at its limit of unacknowledged messages.
+            self.endpoints.wake(number);
         }
         self.carry_out_plan(|index| staged.messages[index].body);
         let vpn = self.connections.session(id).vpn;
